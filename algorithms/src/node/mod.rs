@@ -1,0 +1,68 @@
+//! Algorithms among the members of one [`Board`].
+//!
+//! Each serves whole teams that live on one node, and can be one stage of a larger team's hierarchy:
+//! it then takes a call whose root and blocks are numbered by member.
+
+pub mod alone;
+pub mod chain;
+pub mod flat;
+pub mod packed;
+pub mod pairwise;
+pub mod ring;
+pub mod serial;
+pub mod single_copy;
+pub mod slices;
+pub mod tree;
+
+use crate::{Board, Call, Error, Limits, Memory, Order, Result, Shape, Signature, Span, WINDOW};
+
+/// How many steps a member posts before it reads the first, so that neither side of a stream stalls.
+const AHEAD: usize = WINDOW / 2;
+
+/// The limits of an algorithm that needs the whole team on one board.
+fn on_one_node(shape: &Shape, order: Order, element: usize) -> Option<Limits> {
+    (shape.nodes == 1 && shape.ranks > 1).then_some(Limits { order, element })
+}
+
+/// The other members, starting after this one so that not all members turn to the same one at once.
+#[inline]
+fn others(board: &impl Board) -> impl Iterator<Item = usize> + Clone {
+    (board.member() + 1..board.members()).chain(0..board.member())
+}
+
+/// Sets `to` to the left fold of all members' operands: `own` for this one and `theirs(member)` for the rest.
+/// Partial results go to `spare`, which may be `to` unless that is `own`.
+#[inline]
+async fn fold(
+    board: &impl Board,
+    (to, spare, own): (Span, Span, Span),
+    theirs: impl AsyncFn(usize) -> Result<Span>,
+) -> Result {
+    let (me, members) = (board.member(), board.members());
+    let mut partial = own;
+    for member in 0..members {
+        let operand = if member == me { own } else { theirs(member).await? };
+        if member == 0 {
+            partial = operand;
+        } else {
+            let result = if member + 1 == members { to } else { spare.part(0, to.len()) };
+            board.reduce(result, partial, operand);
+            partial = result;
+        }
+    }
+    if members == 1 {
+        board.copy(to, own);
+    }
+    Ok(())
+}
+
+/// Copies the block that `rank` addresses to itself, whose two lengths may disagree like any other pair's.
+#[inline]
+pub fn keep(memory: &impl Memory, call: &Call, rank: usize, to: Span, from: Span) -> Result {
+    if to.len() != from.len() {
+        let signed = |block: Span| Signature { bytes: block.len() as u64, ..Signature::new(call, 0) };
+        return Err(Error::Mismatch { peer: rank, ours: signed(to), theirs: signed(from) });
+    }
+    memory.copy(to, from);
+    Ok(())
+}

@@ -1,0 +1,114 @@
+//! The list of algorithms, from which rules, reports, the docs and the tests all derive.
+
+use crate::{Call, Collective, Rank, Result, Shape};
+
+/// How firmly a reduction's order is fixed, from the weakest promise to the strongest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Order {
+    /// Fixed by the layout and the plan: enough for commutative operations.
+    Any,
+    /// Operands stay in rank order: enough for all associative operations.
+    Ranks,
+    /// Exactly `((x₀ ∘ x₁) ∘ x₂) ∘ …`, whatever the layout, the size and the plan.
+    LeftFold,
+}
+
+/// The reductions that an algorithm can do on one team.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The strongest order that it keeps.
+    pub order: Order,
+    /// The largest element, in bytes.
+    pub element: usize,
+}
+
+impl Limits {
+    /// Any call at all.
+    pub const NONE: Self = Self { order: Order::LeftFold, element: usize::MAX };
+
+    /// Whether a call that needs `order` on elements of `element` bytes is within them.
+    #[inline]
+    pub fn allow(self, order: Order, element: usize) -> bool {
+        order <= self.order && element <= self.element
+    }
+}
+
+/// What an algorithm declares about itself.
+#[derive(Clone, Copy, Debug)]
+pub struct Info {
+    /// Its name in rules and reports.
+    pub name: &'static str,
+    /// One sentence for the manual.
+    pub summary: &'static str,
+    /// The collectives that it serves.
+    pub collectives: &'static [Collective],
+    /// Its limits on a team of some shape, or `None` if it cannot run there.
+    pub limits: fn(&Shape) -> Option<Limits>,
+}
+
+/// What a rule may tune. Zero leaves a parameter to the algorithm, and any value gives right results.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Parameters {
+    /// How many ranks meet in one round, or how many children a tree's node has.
+    pub radix: u32,
+    /// How many ranks of a node share the network's work.
+    pub leaders: u32,
+    /// The bytes that move through a pipeline at a time.
+    pub segment: usize,
+    /// The largest block that counts as small, for algorithms that decide block by block.
+    pub threshold: usize,
+}
+
+/// An algorithm with its parameters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Plan {
+    /// What to run.
+    pub algorithm: Algorithm,
+    /// How to run it.
+    pub parameters: Parameters,
+}
+
+macro_rules! registry {
+    ($($variant:ident => $($module:ident)::+,)*) => {
+        /// A registered algorithm.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Algorithm {
+            $(#[doc = concat!("See [`crate::", stringify!($($module)::+), "`].")] $variant,)*
+        }
+
+        impl Algorithm {
+            /// Every algorithm, in the order of their numbers.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// What it declares about itself.
+            pub const fn info(self) -> &'static Info {
+                match self {
+                    $(Self::$variant => &crate::$($module)::+::INFO,)*
+                }
+            }
+        }
+
+        impl Plan {
+            /// Runs one rank's part of `call`, which must be within what the algorithm declares.
+            #[inline]
+            pub async fn run(&self, rank: &impl Rank, call: &Call<'_>) -> Result {
+                match self.algorithm {
+                    $(Algorithm::$variant => crate::$($module)::+::run(rank, call, &self.parameters).await,)*
+                }
+            }
+        }
+    };
+}
+
+registry! {
+    Alone => node::alone,
+    Flat => node::flat,
+    Packed => node::packed,
+    Pairwise => node::pairwise,
+    Slices => node::slices,
+    Chain => node::chain,
+    Tree => node::tree,
+    NodeRing => node::ring,
+    SingleCopy => node::single_copy,
+    Serial => node::serial,
+}
