@@ -16,6 +16,7 @@ mod span;
 mod tree;
 
 pub mod node;
+pub mod simulator;
 
 pub use call::{Call, Collective, Signature};
 pub use error::{Error, Result};
