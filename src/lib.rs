@@ -1,1 +1,27 @@
-//! Hierarchical collectives.
+//! Hierarchical collectives: shared memory within a node, and a network between nodes.
+//!
+//! This crate is the engine under tiercoll's plugins. A process makes one [`Context`], groups of processes
+//! join into a [`Team`], and each call goes from a rule to a plan, an algorithm and a transport.
+
+mod context;
+mod executor;
+mod reduction;
+mod scratch;
+mod team;
+mod wait;
+
+pub mod report;
+pub mod rules;
+pub mod settings;
+pub mod shm;
+pub mod topology;
+pub mod transport;
+
+pub use context::{Context, Host};
+pub use reduction::{Combine, Reduction};
+pub use report::Reason;
+pub use rules::Query;
+pub use settings::Settings;
+pub use team::{Bootstrap, Operation, Team};
+pub use tiercoll_algorithms::{Algorithm, Blocks, Call, Collective, Error, Plan, Result, Signature, Span};
+pub use tiercoll_kernels::{Element, Kernel, Op};

@@ -59,10 +59,16 @@ async fn fold(
 /// Copies the block that `rank` addresses to itself, whose two lengths may disagree like any other pair's.
 #[inline]
 pub fn keep(memory: &impl Memory, call: &Call, rank: usize, to: Span, from: Span) -> Result {
-    if to.len() != from.len() {
-        let signed = |block: Span| Signature { bytes: block.len() as u64, ..Signature::new(call, 0) };
-        return Err(Error::Mismatch { peer: rank, ours: signed(to), theirs: signed(from) });
-    }
+    same_length(call, rank, to, from)?;
     memory.copy(to, from);
     Ok(())
+}
+
+#[inline]
+fn same_length(call: &Call, rank: usize, to: Span, from: Span) -> Result {
+    if to.len() == from.len() {
+        return Ok(());
+    }
+    let signed = |block: Span| Signature { bytes: block.len() as u64, ..Signature::new(call, 0) };
+    Err(Error::Mismatch { peer: rank, ours: signed(to), theirs: signed(from) })
 }

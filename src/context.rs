@@ -1,0 +1,68 @@
+//! What a process has once: settings, shared memory, and the requests under way.
+
+use std::sync::Arc;
+
+use tiercoll_algorithms::Location;
+
+use crate::report::Report;
+use crate::scratch::Spares;
+use crate::shm::SharedMemory;
+use crate::team::{Requests, Rosters};
+use crate::wait::Crowding;
+use crate::{Reason, Settings, topology};
+
+/// The library that tiercoll is loaded into.
+pub trait Host: Send + Sync {
+    /// Lets the host advance its own messages, which a peer may need before it can join our call.
+    fn progress(&self);
+
+    /// Whether a thread of ours may call the host at any time.
+    fn is_thread_safe(&self) -> bool;
+}
+
+/// One process's share of the engine.
+pub struct Context {
+    /// How the user set it up.
+    pub settings: Settings,
+    /// What has run.
+    pub report: Report,
+    pub(crate) host: Option<Box<dyn Host>>,
+    pub(crate) location: Location,
+    pub(crate) shared: Result<SharedMemory, Reason>,
+    pub(crate) rosters: Rosters,
+    pub(crate) requests: Requests,
+    pub(crate) spares: Spares,
+    pub(crate) crowding: Crowding,
+}
+
+impl Context {
+    /// Starts the engine, inside `host` if there is one. What is missing makes teams fall back later.
+    pub fn new(settings: Settings, host: Option<Box<dyn Host>>) -> Arc<Self> {
+        let location = topology::locate(settings.host_id.as_deref());
+        Self::at(location, settings, host)
+    }
+
+    /// Like [`new`](Self::new), for a process that is said to be at `location`.
+    pub fn at(location: Location, settings: Settings, host: Option<Box<dyn Host>>) -> Arc<Self> {
+        let context = Arc::new(Self {
+            report: Report::new(&settings),
+            settings,
+            host,
+            location,
+            shared: SharedMemory::new(),
+            rosters: Rosters::default(),
+            requests: Requests::default(),
+            spares: Spares::default(),
+            crowding: Crowding::default(),
+        });
+        if context.settings.progress_thread {
+            context.start_progress_thread();
+        }
+        context
+    }
+
+    /// Stops the progress thread. Call it before the host shuts down.
+    pub fn shut_down(&self) {
+        self.requests.stop_thread();
+    }
+}

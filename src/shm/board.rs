@@ -1,0 +1,231 @@
+//! One team's board: the operations of [`tiercoll_algorithms::Board`] on real shared memory.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tiercoll_algorithms::{Error, Result, SLOT, Signature, Span, Step, WINDOW};
+
+use super::copy::Stager;
+use super::layout::{self, INLINE, MEDIUM, SEGMENT, Slot, lane_offset};
+use super::peer::Peer;
+use super::pool::{FIRST_STEP, Ledger, Member, Pool, Seat};
+
+/// What this rank knows of its team's board. One call uses it at a time.
+pub struct SharedBoard {
+    pub me: usize,
+    pub(super) ledger: Arc<Ledger>,
+    pool: Arc<Pool>,
+    /// This rank's slot, by number and through the writable mapping.
+    index: usize,
+    slot: *const Slot,
+    /// The first step of the current call, and the first that is not reserved.
+    pub(super) start: Cell<Step>,
+    next: Cell<Step>,
+    /// For each member, a step that it is known to have released: its own line is read only when this falls short.
+    known: Box<[Cell<Step>]>,
+    /// For each cell, the step that it holds and where its payload lies.
+    cells: [Cell<(Step, u32)>; WINDOW],
+    /// For each 64 members and each cell, those that may still be reading it.
+    readers: Box<[[Cell<u64>; WINDOW]]>,
+    /// The lane that the current call has borrowed.
+    lane: Cell<Option<usize>>,
+    stager: Stager,
+}
+
+#[inline]
+fn cell_of(step: Step) -> usize {
+    step.0 as usize % WINDOW
+}
+
+impl SharedBoard {
+    /// A board over the `members`' slots, of which number `me` came from `pool`.
+    pub fn new(pool: Arc<Pool>, me: usize, members: impl Iterator<Item = (usize, Arc<Peer>, Seat)>) -> Self {
+        let mut index = 0;
+        let seated = members.enumerate().map(|(member, (rank, peer, seat))| {
+            if member == me {
+                index = seat.slot as usize;
+            }
+            Member::new(rank, peer, seat)
+        });
+        let ledger = Ledger::new(seated.collect());
+        Self {
+            me,
+            index,
+            slot: pool.segment.mapping.slot(index),
+            start: FIRST_STEP.into(),
+            next: FIRST_STEP.into(),
+            known: vec![FIRST_STEP.into(); ledger.members.len()].into(),
+            cells: Default::default(),
+            readers: vec![Default::default(); ledger.members.len().div_ceil(64)].into(),
+            lane: None.into(),
+            stager: Stager::default(),
+            ledger,
+            pool,
+        }
+    }
+
+    #[inline]
+    pub fn members(&self) -> usize {
+        self.known.len()
+    }
+
+    #[inline]
+    pub(super) fn slot(&self) -> &Slot {
+        // SAFETY: it came from a reference into the mapping that `pool` keeps.
+        unsafe { &*self.slot }
+    }
+
+    #[inline]
+    pub(super) fn own(&self) -> &Member {
+        &self.ledger.members[self.me]
+    }
+
+    /// Ends a call that went well, and releases all its steps.
+    #[inline]
+    pub fn leave(&self) {
+        // Every call takes a step, so that its first step names it.
+        let end = self.next.get() + usize::from(self.next == self.start);
+        self.next.set(end);
+        self.start.set(end);
+        self.release(end);
+        if let Some(lane) = self.lane.take() {
+            self.ledger.park(lane, end);
+        }
+    }
+
+    #[inline]
+    pub fn reserve(&self, count: usize) -> Step {
+        self.next.replace(self.next.get() + count)
+    }
+
+    /// A member that may still be reading the cell that `step` needs.
+    #[inline]
+    pub fn laggard(&self, step: Step) -> Option<usize> {
+        let cell = cell_of(step);
+        let held = self.cells[cell].get().0;
+        for (word, readers) in self.readers.iter().enumerate() {
+            let mut rest = readers[cell].get();
+            while rest != 0 {
+                let member = word * 64 + rest.trailing_zeros() as usize;
+                let known = &self.known[member];
+                if !held.precedes(known.get()) {
+                    known.set(self.ledger.members[member].released());
+                    if !held.precedes(known.get()) {
+                        readers[cell].set(rest);
+                        return Some(member);
+                    }
+                }
+                rest &= rest - 1;
+            }
+            readers[cell].set(0);
+        }
+        None
+    }
+
+    /// Room for the payload of `step`, which must have no [`laggard`](Self::laggard).
+    #[inline]
+    pub fn claim(&self, step: Step, len: usize) -> Span {
+        let (cell, base) = (cell_of(step), self.pool.segment.mapping.base);
+        let address = if len <= INLINE {
+            self.slot().cells[cell].inline.get() as usize
+        } else if len <= MEDIUM {
+            self.slot().medium.0.get() as usize + cell * MEDIUM
+        } else {
+            assert!(len <= SLOT, "a post of {len} bytes");
+            let lane = self.lane.get().unwrap_or_else(|| self.pool.borrow_lane(&self.ledger));
+            self.lane.set(Some(lane));
+            base + lane_offset(lane) + cell * SLOT
+        };
+        self.cells[cell].set((step, (address - base) as u32));
+        Span::new(address, len)
+    }
+
+    /// Copies into a claimed span that only other members will read.
+    ///
+    /// # Safety
+    /// The spans are valid memory of one length, and apart.
+    #[inline]
+    pub unsafe fn stage(&self, to: Span, from: Span) {
+        // SAFETY: the caller's promise.
+        unsafe { self.stager.stage(to, from) }
+    }
+
+    #[inline]
+    pub fn publish(&self, step: Step, signature: Signature, readers: impl Iterator<Item = usize>) {
+        let index = cell_of(step);
+        let cell = &self.slot().cells[index];
+        cell.bytes.store(signature.bytes, Relaxed);
+        cell.call.store(signature.call, Relaxed);
+        cell.place.store(self.cells[index].get().1, Relaxed);
+        cell.stamp.raise(self.own().count(step + 1));
+        for reader in readers.filter(|&reader| reader != self.me) {
+            let word = &self.readers[reader / 64][index];
+            word.set(word.get() | 1 << (reader % 64));
+        }
+    }
+
+    /// The post of `member` at `step`, which need not be there yet.
+    #[inline]
+    pub fn expect(&self, member: usize, step: Step) -> Expected<'_> {
+        let writer = &self.ledger.members[member];
+        Expected { writer, cell: &writer.slot().cells[cell_of(step)], stamp: writer.count(step + 1) }
+    }
+
+    /// Notes that `member` has posted in the current call, and so has released all earlier ones.
+    #[inline]
+    pub fn heard_from(&self, member: usize) {
+        if self.known[member].get().precedes(self.start.get()) {
+            self.known[member].set(self.start.get());
+        }
+    }
+
+    #[inline]
+    pub fn release(&self, step: Step) {
+        self.slot().released.0.raise(self.own().count(step));
+    }
+
+    /// Copies from `address` in the private memory of `member`.
+    ///
+    /// # Safety
+    /// `to` is writable.
+    pub unsafe fn fetch(&self, to: Span, member: usize, address: usize) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { self.ledger.members[member].peer.fetch(to, address) }.is_ok()
+    }
+}
+
+impl Drop for SharedBoard {
+    fn drop(&mut self) {
+        // The members of a team that failed count their steps differently, so its slot is never safe again.
+        if self.slot().status.0.failed.value() == 0 {
+            self.pool.retire(self.index, &self.ledger, self.next.get());
+        }
+    }
+}
+
+/// A post that a member is waiting for.
+#[derive(Clone, Copy)]
+pub struct Expected<'a> {
+    writer: &'a Member,
+    cell: &'a layout::Cell,
+    stamp: u64,
+}
+
+impl Expected<'_> {
+    #[inline]
+    pub fn has_arrived(self) -> bool {
+        self.cell.stamp.value() == self.stamp
+    }
+
+    /// The first `len` bytes of a post that has arrived, if it has the signature `ours`.
+    #[inline]
+    pub fn open(self, len: usize, ours: Signature) -> Result<Span> {
+        let theirs = Signature { call: self.cell.call.load(Relaxed), bytes: self.cell.bytes.load(Relaxed) };
+        let place = self.cell.place.load(Relaxed) as usize;
+        if theirs != ours || place + len > SEGMENT {
+            return Err(Error::Mismatch { peer: self.writer.rank, ours, theirs });
+        }
+        Ok(Span::new(self.writer.base + place, len))
+    }
+}

@@ -1,0 +1,75 @@
+//! Tells a slow member from one that will never come: dead, failed, or in a different call.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::fence;
+use std::time::{Duration, Instant};
+
+use tiercoll_algorithms::{Error, Signature};
+
+use super::SharedBoard;
+
+/// How often a long wait asks the system whether its member is alive.
+const PULSE: Duration = Duration::from_millis(500);
+/// While a signature is being changed, its call seems to lie this many steps back, where nobody waits.
+const LONG_AGO: u64 = 1 << 62;
+
+impl SharedBoard {
+    /// Starts a call, and says so for members that come to wonder.
+    #[inline]
+    pub fn enter(&self, signature: Signature) {
+        let (status, start) = (&self.slot().status.0, self.own().count(self.start.get()));
+        status.entered.raise(start.wrapping_sub(LONG_AGO));
+        fence(Release);
+        status.bytes.store(signature.bytes, Relaxed);
+        status.call.store(signature.call, Relaxed);
+        status.entered.raise(start);
+    }
+
+    /// Gives up on the team, and tells the members why.
+    pub fn fail(&self, why: &str) {
+        let status = &self.slot().status.0;
+        let written =
+            status.failure.iter().zip(why.bytes()).map(|(cell, byte)| cell.store(byte, Relaxed)).count();
+        status.failed.raise(written.max(1) as u64);
+    }
+
+    /// Records whom this rank has long been waiting for.
+    pub fn awaiting(&self, member: Option<usize>) {
+        let rank = member.map_or(0, |member| self.ledger.members[member].rank as u32 + 1);
+        self.slot().status.0.awaited.store(rank, Relaxed);
+    }
+
+    /// Why `member` will do no more in this call, if so. It counts only if what was awaited is still missing
+    /// afterwards. `pulse` is the time at which the member was last seen alive.
+    pub fn diagnose(&self, member: usize, ours: Signature, pulse: &mut Option<Instant>) -> Option<Error> {
+        let member = &self.ledger.members[member];
+        let (status, peer) = (&member.slot().status.0, member.rank);
+
+        let entered = status.entered.value();
+        let theirs = Signature { call: status.call.load(Relaxed), bytes: status.bytes.load(Relaxed) };
+        fence(Acquire);
+        let steady = status.entered.value() == entered;
+        if steady && member.step(entered) == self.start.get() && theirs != ours {
+            return Some(Error::Mismatch { peer, ours, theirs });
+        }
+        if let failed @ 1.. = status.failed.value() as usize {
+            let why: Vec<u8> = status.failure.iter().take(failed).map(|byte| byte.load(Relaxed)).collect();
+            return Some(Error::Failed(String::from_utf8_lossy(&why).into()));
+        }
+        if self.start.get().precedes(member.step(entered)) {
+            return Some(Error::Failed(format!(
+                "rank {peer} left this call without its part: it made a different one"
+            )));
+        }
+        if pulse.get_or_insert_with(Instant::now).elapsed() >= PULSE {
+            *pulse = None;
+            if member.peer.has_ended() {
+                return Some(Error::Failed(format!(
+                    "rank {peer} (process {}) has ended",
+                    member.peer.process()
+                )));
+            }
+        }
+        None
+    }
+}

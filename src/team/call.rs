@@ -1,0 +1,162 @@
+//! One call, from its plan to its result, whether it blocks or not.
+
+use smallvec::SmallVec;
+use tiercoll_algorithms::Collective::*;
+use tiercoll_algorithms::{Blocks, Call, Error, Memory, Plan, Result, Signature, Span, node};
+
+use super::State;
+use crate::executor::Executor;
+use crate::{Query, Reduction, shm};
+
+impl State {
+    /// Runs `call`, whose memory must be valid, as the team's only current call.
+    #[inline]
+    pub(super) async fn execute(
+        &self,
+        plan: &Plan,
+        call: &Call<'_>,
+        reduction: Reduction<'_>,
+        spins: u32,
+    ) -> Result {
+        if let Some(failure) = self.failure.get() {
+            return Err(Error::Failed(format!("an earlier call on this communicator failed: {failure}")));
+        }
+        if call.bytes == 0 && call.collective != Barrier && call.collective.has_size() {
+            return Ok(());
+        }
+        let Some(board) = &self.board else { return self.execute_alone(plan, call) };
+        let signature = Signature::new(call, reduction.code());
+        let executor = Executor { team: self, board, reduction, signature, spins };
+
+        let mut copies = SmallVec::new();
+        let apart;
+        let working = if overlaps(call) {
+            apart = self.separate(&executor, call, &mut copies).map_err(|error| self.fail(error))?;
+            &apart
+        } else {
+            call
+        };
+        let mut plan = plan;
+        loop {
+            if self.refused.get() & 1 << plan.algorithm as u8 != 0 {
+                plan = self.roster.selector.substitute(&Query::new(call, &reduction), self.refused.get());
+            }
+            board.enter(signature);
+            match plan.run(&executor, working).await {
+                Ok(()) => break,
+                Err(Error::Refused) => self.refuse(plan),
+                Err(error) => return Err(self.fail(error)),
+            }
+            board.leave();
+        }
+        board.leave();
+        if matches!(call.collective, ReduceScatter | ReduceScatterBlock) {
+            executor.copy(call.output(), working.output());
+        }
+        self.arena.borrow_mut().reset(&self.context.spares);
+        self.count(plan, call);
+        Ok(())
+    }
+
+    fn execute_alone(&self, plan: &Plan, call: &Call) -> Result {
+        if let Some((to, from)) = node::alone::movement(call).map_err(|error| self.fail(error))? {
+            // SAFETY: the call's memory is valid, and its two sides are the same or apart.
+            unsafe { shm::copy(to, from) };
+        }
+        self.count(plan, call);
+        Ok(())
+    }
+
+    #[inline]
+    fn count(&self, plan: &Plan, call: &Call) {
+        if self.context.report.is_on() {
+            let sent = |blocks: Blocks| match call.collective {
+                Gatherv => blocks.get(0).len(),
+                _ => (0..self.roster.shape.ranks).map(|rank| blocks.get(rank).len()).sum(),
+            };
+            let bytes = if call.collective.has_size() { call.bytes } else { sent(call.send) };
+            self.context.report.served(call.collective, plan.algorithm, self.transport.0, bytes);
+        }
+    }
+
+    /// The same call with scratch memory for the side that shares the other's.
+    #[cold]
+    fn separate<'a>(
+        &self,
+        memory: &impl Memory,
+        call: &Call<'a>,
+        copies: &'a mut SmallVec<[Span; 16]>,
+    ) -> Result<Call<'a>> {
+        let ranks = self.roster.shape.ranks;
+        let saved = |from: Span| memory.scratch(from.len()).inspect(|&to| memory.copy(to, from));
+        Ok(match (call.collective, call.send) {
+            (ReduceScatter | ReduceScatterBlock, _) => {
+                Call { recv: Blocks::Even(memory.scratch(call.output().len())?), ..*call }
+            }
+            (_, Blocks::Even(first)) => {
+                let all = saved(Span::new(first.address(), ranks * first.len()))?;
+                Call { send: Blocks::Even(all.part(0, first.len())), ..*call }
+            }
+            (_, Blocks::Listed(blocks)) => {
+                *copies = blocks.iter().map(|&block| saved(block)).collect::<Result<_>>()?;
+                Call { send: Blocks::Listed(copies), ..*call }
+            }
+        })
+    }
+
+    #[cold]
+    fn refuse(&self, plan: &Plan) {
+        self.refused.set(self.refused.get() | 1 << plan.algorithm as u8);
+        self.context
+            .report
+            .fell_back(plan.algorithm.info().name, "the system refused it to a rank in mid-call");
+    }
+
+    /// Gives up on the team, so that its other ranks get an error instead of waiting.
+    #[cold]
+    fn fail(&self, error: Error) -> Error {
+        let why = match error {
+            Error::Mismatch { peer, ours, theirs } => format!(
+                "the ranks' calls differ: rank {} has {}, but rank {peer} has {}",
+                self.roster.rank,
+                describe(ours),
+                describe(theirs)
+            ),
+            other => other.to_string(),
+        };
+        if let Some(channel) = &self.channel {
+            channel.borrow_mut().abandon(&why);
+        }
+        if let Some(board) = &self.board {
+            board.fail(&why);
+        }
+        Error::Failed(self.failure.get_or_init(|| why).clone())
+    }
+}
+
+/// Whether the call is in place in a way that algorithms do not handle themselves.
+#[inline]
+fn overlaps(call: &Call) -> bool {
+    match (call.collective, call.send, call.recv) {
+        (ReduceScatter | ReduceScatterBlock, ..) => call.output().address() == call.input().address(),
+        (Alltoall | Alltoallv | Alltoallw, Blocks::Even(send), Blocks::Even(recv)) => send == recv,
+        (Alltoall | Alltoallv | Alltoallw, Blocks::Listed(send), Blocks::Listed(recv)) => send == recv,
+        _ => false,
+    }
+}
+
+/// A signature in words.
+fn describe(signature: Signature) -> String {
+    let Some(collective) = signature.collective() else { return "no known call".into() };
+    let mut words = format!("{collective} of {} bytes", signature.bytes);
+    if collective.reduces() {
+        let op = Reduction::decode(signature.operation());
+        words += &format!(" with {}", op.map_or("a user operation", |op| op.name()));
+    }
+    if collective.is_rooted() {
+        words += &format!(" and root {}", signature.detail());
+    } else if collective == ReduceScatter {
+        words += &format!(" and counts whose digest is {:x}", signature.detail());
+    }
+    words
+}

@@ -1,0 +1,140 @@
+//! Setting a team up: one small exchange if all its members remember each other, and three if not.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+use smallvec::{SmallVec, smallvec};
+
+use super::roster::OFFERED;
+use super::{Roster, State, Team};
+use crate::shm::{Seat, SharedBoard, SharedMemory};
+use crate::topology::gpu_runtime;
+use crate::transport::Channel;
+use crate::{Context, Reason};
+
+/// How the ranks of a team-to-be reach each other until it exists.
+pub trait Bootstrap {
+    /// This process's rank.
+    fn rank(&self) -> usize;
+
+    /// The number of ranks.
+    fn ranks(&self) -> usize;
+
+    /// Gives every rank all ranks' equally long `mine`, in rank order. Collective and blocking.
+    fn allgather(&self, mine: &[u8], all: &mut [u8]) -> Result<(), Reason>;
+
+    /// A channel over the host's own messages, or an agreed reason for none. Collective, and called only for
+    /// teams on several nodes.
+    fn channel(&self) -> Result<Box<dyn Channel>, Reason>;
+}
+
+/// Every rank's `mine`.
+pub(super) fn exchange<T: Pod>(bootstrap: &dyn Bootstrap, mine: T) -> Result<SmallVec<[T; 8]>, Reason> {
+    let mut all: SmallVec<[T; 8]> = smallvec![T::zeroed(); bootstrap.ranks()];
+    bootstrap.allgather(bytemuck::bytes_of(&mine), bytemuck::cast_slice_mut(&mut all))?;
+    Ok(all)
+}
+
+/// Why a rank cannot join, by the number that it sends; 0 is none.
+const OBSTACLES: [Reason; 3] = [
+    "a rank has a GPU runtime loaded",
+    "a rank could not create its shared memory",
+    "a rank is already in as many teams as it has room for",
+];
+
+/// What a process tells every new team.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Hello {
+    identity: u64,
+    seat: Seat,
+    obstacle: u64,
+    /// The keys of rosters that it remembers and that might be this team's.
+    offers: [u64; OFFERED],
+}
+
+impl Team {
+    /// Makes a team of the ranks of `bootstrap`, or gives the same reason on all of them why not. Collective.
+    pub fn join(context: &Arc<Context>, bootstrap: &dyn Bootstrap) -> Result<Self, Reason> {
+        let gpu = gpu_runtime().is_some();
+        let candidates = context.rosters.candidates(bootstrap.rank(), bootstrap.ranks());
+        if bootstrap.ranks() == 1 {
+            let [remembered, ..] = candidates;
+            let roster = remembered.unwrap_or_else(|| Arc::new(Roster::alone(context)));
+            return if gpu { Err(OBSTACLES[0]) } else { Ok(Self::new(context, roster, None, None)) };
+        }
+
+        let shared = context.shared.as_ref().ok();
+        let seat = shared.and_then(|shared| shared.pool.take_slot());
+        let obstacle = [gpu, shared.is_none(), seat.is_none()].iter().position(|&holds| holds);
+        let hello = Hello {
+            identity: shared.map_or(0, |shared| shared.pool.identity()),
+            seat: seat.unwrap_or(Seat::zeroed()),
+            obstacle: obstacle.map_or(0, |index| index as u64 + 1),
+            offers: candidates.each_ref().map(|roster| roster.as_ref().map_or(0, |roster| roster.key)),
+        };
+        let team = exchange(bootstrap, hello).and_then(|hellos| {
+            let obstacle =
+                hellos.iter().find_map(|hello| OBSTACLES.get(hello.obstacle.checked_sub(1)? as usize));
+            match (obstacle, shared) {
+                (None, Some(shared)) => Self::gather(context, shared, bootstrap, &hellos, candidates),
+                _ => Err(obstacle.unwrap_or(&OBSTACLES[1])),
+            }
+        });
+        if let (Err(_), Some(shared), Some(seat)) = (&team, shared, seat) {
+            shared.pool.return_unused(seat);
+        }
+        team
+    }
+
+    /// Completes a team all of whose ranks have a seat.
+    fn gather(
+        context: &Arc<Context>,
+        shared: &SharedMemory,
+        bootstrap: &dyn Bootstrap,
+        hellos: &[Hello],
+        candidates: [Option<Arc<Roster>>; OFFERED],
+    ) -> Result<Self, Reason> {
+        // The identities are random, so any mixing that depends on their order will do. It is never 0.
+        let mix = |key: u64, hello: &Hello| {
+            (key.rotate_left(23) ^ hello.identity).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        };
+        let key = hellos.iter().fold(0, mix) | 1;
+        let confirmed = hellos.iter().all(|hello| hello.offers.contains(&key));
+        let roster = match candidates.into_iter().flatten().find(|roster| confirmed && roster.key == key) {
+            Some(roster) => roster,
+            None => Arc::new(Roster::agree(context, shared, bootstrap, key)?),
+        };
+        let channel = (roster.shape.nodes > 1).then(|| bootstrap.channel()).transpose()?;
+
+        let placement = &roster.placement;
+        let neighbours = placement.ranks_on(placement.node_of(roster.rank)).iter().map(|&rank| rank as usize);
+        let members =
+            neighbours.zip(&roster.peers).map(|(rank, peer)| (rank, peer.clone(), hellos[rank].seat));
+        let board = SharedBoard::new(shared.pool.clone(), placement.member_of(roster.rank), members);
+        Ok(Self::new(context, roster, Some(board), channel))
+    }
+
+    fn new(
+        context: &Arc<Context>,
+        roster: Arc<Roster>,
+        board: Option<SharedBoard>,
+        channel: Option<Box<dyn Channel>>,
+    ) -> Self {
+        context.rosters.remember(&roster);
+        Self(Arc::new(State {
+            context: context.clone(),
+            roster,
+            board,
+            transport: channel
+                .as_ref()
+                .map_or(("shm", false), |channel| (channel.name(), channel.calls_host())),
+            channel: channel.map(RefCell::new),
+            arena: Default::default(),
+            refused: Default::default(),
+            failure: Default::default(),
+            queue: Default::default(),
+        }))
+    }
+}

@@ -1,0 +1,93 @@
+//! Teams: groups of ranks that make collective calls together.
+
+mod call;
+mod join;
+mod queue;
+mod roster;
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{self, Poll, Waker};
+
+pub use join::Bootstrap;
+pub use queue::Operation;
+pub(crate) use queue::Requests;
+pub(crate) use roster::{Roster, Rosters};
+use tiercoll_algorithms::{Call, Plan, Result, Shape};
+
+use crate::scratch::Arena;
+use crate::shm::SharedBoard;
+use crate::transport::Channel;
+use crate::{Context, Query, Reason, Reduction};
+
+/// What a call works with. Only the team's current call touches the cells.
+pub(crate) struct State {
+    pub context: Arc<Context>,
+    pub roster: Arc<Roster>,
+    /// Absent for a team of one rank.
+    board: Option<SharedBoard>,
+    /// Absent for a team on one node.
+    pub channel: Option<RefCell<Box<dyn Channel>>>,
+    /// The transport's name, and whether it calls the host.
+    transport: (&'static str, bool),
+    pub arena: RefCell<Arena>,
+    /// The algorithms, by number, whose facilities were refused in mid-call.
+    refused: Cell<u64>,
+    /// Why no further call can work.
+    failure: OnceCell<String>,
+    queue: queue::Queue,
+}
+
+// SAFETY: the cells are touched by one thread at a time, with synchronisation between turns: by a blocking call,
+// which `Team::run` requires to be alone and which waits for the queue, or by the one holder of the queue's turn.
+unsafe impl Send for State {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for State {}
+
+/// A group of ranks that make the same calls in the same order.
+///
+/// Dropping the last handle is local and waits for no peer. Operations under way keep the team.
+#[derive(Clone)]
+pub struct Team(Arc<State>);
+
+impl Team {
+    /// This process's rank.
+    pub fn rank(&self) -> usize {
+        self.0.roster.rank
+    }
+
+    /// How many ranks there are, and how they are spread.
+    pub fn shape(&self) -> Shape {
+        self.0.roster.shape
+    }
+
+    /// The context that the team belongs to.
+    pub fn context(&self) -> &Arc<Context> {
+        &self.0.context
+    }
+
+    /// The plan for a call, or why it is left to the host. All ranks get the same answer.
+    #[inline]
+    pub fn plan(&self, query: &Query) -> std::result::Result<&Plan, Reason> {
+        self.0.roster.selector.select(query)
+    }
+
+    /// Makes a blocking call, after the operations that were started before it.
+    ///
+    /// In place, an alltoall's `send` is its `recv`, and a reduce_scatter's `recv` starts where its `send` does.
+    /// A call whose agreed size is 0, barrier aside, does nothing. After an error, every call on the team fails.
+    ///
+    /// # Safety
+    /// `call` is as [`Call`] describes, on memory that is valid until the return, and `plan` came from
+    /// [`plan`](Self::plan) for it. No other thread is in `run` or [`start`](Self::start) on this team.
+    #[inline]
+    pub unsafe fn run(&self, plan: &Plan, call: &Call, reduction: Reduction) -> Result {
+        let (team, context) = (&*self.0, &*self.0.context);
+        if !team.queue.is_empty() {
+            context.wait_until(|| if team.queue.is_empty() { Poll::Ready(()) } else { Poll::Pending });
+        }
+        let mut future = pin!(team.execute(plan, call, reduction, context.crowding.spins()));
+        context.wait_until(|| future.as_mut().poll(&mut task::Context::from_waker(Waker::noop())))
+    }
+}

@@ -1,0 +1,199 @@
+//! Non-blocking calls. A team runs them in order, and whoever drives progress takes turns with the teams.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::task::{self, Poll, Waker};
+use std::thread::{self, JoinHandle, Thread};
+use std::time::Duration;
+
+use crossbeam_queue::{ArrayQueue, SegQueue};
+use tiercoll_algorithms::{Call, Plan, Result};
+
+use super::{State, Team};
+use crate::shm::TEAMS;
+use crate::{Context, Reduction};
+
+/// How long the progress thread leaves the core to the program between its turns.
+const NAP: Duration = Duration::from_micros(20);
+
+/// A non-blocking call, which owns or outlives all that it refers to.
+pub trait Operation: Send + Sync {
+    /// The call.
+    fn call(&self) -> Call<'_>;
+
+    /// Its operation.
+    fn reduction(&self) -> Reduction<'_>;
+
+    /// Takes the result, once for each start, on a thread that may call the host. No lock is held.
+    fn complete(&self, result: Result);
+}
+
+type Job = (Plan, Arc<dyn Operation>);
+
+/// One team's operations under way.
+#[derive(Default)]
+pub(super) struct Queue {
+    /// How many there are. Whoever raises it from 0 has the team's turn, which then passes through
+    /// [`Requests::active`] until it is 0 again. Only the holder of the turn touches the cells below.
+    pending: AtomicUsize,
+    waiting: Mutex<VecDeque<Job>>,
+    current: RefCell<Option<Job>>,
+    outcome: Cell<Option<Result>>,
+    /// Runs one job after another, so that its memory is allocated once. It borrows the team that owns it.
+    worker: RefCell<Option<Pin<Box<dyn Future<Output = ()>>>>>,
+}
+
+impl Queue {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.pending.load(Acquire) == 0
+    }
+}
+
+impl Team {
+    /// Starts a non-blocking call, which may complete before this returns.
+    ///
+    /// # Safety
+    /// As for [`run`](Self::run), and the call's memory stays valid until the operation has completed.
+    pub unsafe fn start(&self, plan: &Plan, operation: Arc<dyn Operation>) {
+        let queue = &self.0.queue;
+        queue.waiting.lock().unwrap().push_back((*plan, operation));
+        if queue.pending.fetch_add(1, AcqRel) == 0 && self.0.advance(true) {
+            let requests = &self.0.context.requests;
+            requests.enlist(self.0.clone());
+            if let Some(thread) = requests.thread.get() {
+                thread.unpark();
+            }
+        }
+    }
+}
+
+impl State {
+    async fn work(&self) {
+        loop {
+            let (plan, operation) = self.queue.current.borrow().clone().expect("polled only with a job");
+            let outcome = self.execute(&plan, &operation.call(), operation.reduction(), 0).await;
+            drop(operation);
+            self.queue.outcome.set(Some(outcome));
+            let mut paused = false;
+            poll_fn(|_| if std::mem::replace(&mut paused, true) { Poll::Ready(()) } else { Poll::Pending })
+                .await;
+        }
+    }
+
+    /// Uses the team's turn. Says whether the caller still holds it, because jobs remain.
+    fn advance(&self, may_call_host: bool) -> bool {
+        let queue = &self.queue;
+        loop {
+            let next = || queue.waiting.lock().unwrap().pop_front().expect("a pending job is waiting");
+            let mut current = queue.current.borrow_mut();
+            let (_, operation) = current.get_or_insert_with(next);
+            if !may_call_host && (self.transport.1 || matches!(operation.reduction(), Reduction::Custom(_))) {
+                return true;
+            }
+            drop(current);
+
+            // SAFETY: the team is in an `Arc`, so it does not move, and it owns the worker. It is dropped only
+            // between jobs, when the worker holds nothing but this reference and does not use it in its own drop.
+            let team: &'static Self = unsafe { &*std::ptr::from_ref(self) };
+            let mut worker = queue.worker.borrow_mut();
+            let future = worker.get_or_insert_with(|| Box::pin(team.work()));
+            let _ = future.as_mut().poll(&mut task::Context::from_waker(Waker::noop()));
+            drop(worker);
+            let Some(outcome) = queue.outcome.take() else { return true };
+
+            let (_, operation) = queue.current.take().expect("a job has just ended");
+            let last = queue.pending.fetch_sub(1, AcqRel) == 1;
+            if may_call_host {
+                operation.complete(outcome);
+            } else {
+                self.context.requests.ended.push((operation, outcome));
+            }
+            if last {
+                return false;
+            }
+        }
+    }
+}
+
+/// The operations under way in a process.
+pub(crate) struct Requests {
+    /// The teams with jobs whose turn nobody holds.
+    active: ArrayQueue<Arc<State>>,
+    /// Operations that the progress thread ended but may not complete.
+    ended: SegQueue<(Arc<dyn Operation>, Result)>,
+    thread: OnceLock<Thread>,
+    joinable: Mutex<Option<JoinHandle<()>>>,
+    stopping: AtomicBool,
+}
+
+impl Default for Requests {
+    fn default() -> Self {
+        let (active, ended) = (ArrayQueue::new(TEAMS), SegQueue::new());
+        Self { active, ended, thread: OnceLock::new(), joinable: Mutex::default(), stopping: false.into() }
+    }
+}
+
+impl Requests {
+    fn enlist(&self, team: Arc<State>) {
+        // A team of one rank ends each job at once, and every other team holds a slot.
+        assert!(self.active.push(team).is_ok(), "more active teams than slots");
+    }
+
+    /// Gives each active team one turn.
+    fn advance(&self, may_call_host: bool) {
+        for team in (0..self.active.len()).map_while(|_| self.active.pop()) {
+            if team.advance(may_call_host) {
+                self.enlist(team);
+            }
+        }
+    }
+
+    pub fn stop_thread(&self) {
+        self.stopping.store(true, Release);
+        if let Some(handle) = self.joinable.lock().unwrap().take() {
+            handle.thread().unpark();
+            let _ = handle.join();
+        }
+    }
+}
+
+impl Context {
+    /// Advances all non-blocking calls. Any thread that may call the host may call it, even from within itself.
+    #[inline]
+    pub fn progress(&self) {
+        let requests = &self.requests;
+        if !requests.active.is_empty() {
+            requests.advance(true);
+        }
+        while self.settings.progress_thread
+            && let Some((operation, outcome)) = requests.ended.pop()
+        {
+            operation.complete(outcome);
+        }
+    }
+
+    pub(crate) fn start_progress_thread(self: &Arc<Self>) {
+        let (context, may_call_host) =
+            (self.clone(), self.host.as_ref().is_none_or(|host| host.is_thread_safe()));
+        let drive = move || {
+            while !context.requests.stopping.load(Relaxed) {
+                context.requests.advance(may_call_host);
+                // A team whose turn another thread holds comes back without a wake-up, so the sleep has an end.
+                thread::park_timeout(if context.requests.active.is_empty() { 500 * NAP } else { NAP });
+            }
+        };
+        match thread::Builder::new().name("tiercoll-progress".into()).spawn(drive) {
+            Ok(handle) => {
+                self.requests.thread.get_or_init(|| handle.thread().clone());
+                *self.requests.joinable.lock().unwrap() = Some(handle);
+            }
+            Err(_) => self.report.fell_back("progress thread", "the thread could not be started"),
+        }
+    }
+}

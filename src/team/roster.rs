@@ -1,0 +1,146 @@
+//! Who is in a team and what they can do together. Teams of the same processes share one roster.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+use bytemuck::{Pod, Zeroable};
+use tiercoll_algorithms::{Location, Placement, Shape, Tree};
+
+use super::Bootstrap;
+use super::join::exchange;
+use crate::rules::Selector;
+use crate::shm::{Address, Peer, SharedMemory};
+use crate::topology::digest;
+use crate::{Context, Reason};
+
+/// How many rosters a process remembers.
+const REMEMBERED: usize = 32;
+/// How many of them it offers to a new team.
+pub(super) const OFFERED: usize = 3;
+
+/// What a process tells a team that does not know it yet.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Card {
+    address: Address,
+    switch: u64,
+    host: u64,
+    numa: u32,
+    cache: u32,
+    /// A digest of the version and the job-wide settings.
+    settings: u64,
+}
+
+/// How far a rank got with the others on its node.
+const UNMAPPED: u8 = 0;
+const MAPPED: u8 = 1;
+const SINGLE_COPY: u8 = 2;
+
+/// The agreed facts about one list of processes.
+pub(crate) struct Roster {
+    /// A digest of the processes in rank order.
+    pub key: u64,
+    pub rank: usize,
+    pub placement: Placement,
+    pub shape: Shape,
+    /// The tree over this node's members, and their segments.
+    pub tree: Tree,
+    pub peers: Vec<Arc<Peer>>,
+    pub selector: Selector,
+}
+
+impl Roster {
+    fn new(
+        context: &Context,
+        key: u64,
+        rank: usize,
+        locations: &[Location],
+        placement: Placement,
+        single_copy: bool,
+    ) -> Self {
+        let neighbours = placement.ranks_on(placement.node_of(rank));
+        let tree = Tree::new(&neighbours.iter().map(|&rank| locations[rank as usize]).collect::<Vec<_>>());
+        let shape = placement.shape(single_copy);
+        Self {
+            key,
+            rank,
+            shape,
+            tree,
+            peers: Vec::new(),
+            selector: Selector::new(&context.settings, &shape),
+            placement,
+        }
+    }
+
+    /// The roster of this process alone.
+    pub fn alone(context: &Context) -> Self {
+        let locations = [context.location];
+        Self::new(context, 0, 0, &locations, Placement::new(&locations), false)
+    }
+
+    /// Introduces the processes to each other, and tries each facility. Collective.
+    pub fn agree(
+        context: &Context,
+        shared: &SharedMemory,
+        bootstrap: &dyn Bootstrap,
+        key: u64,
+    ) -> Result<Self, Reason> {
+        let Location { switch, host, numa, cache } = context.location;
+        let settings = digest((env!("CARGO_PKG_VERSION"), context.settings.job_wide()));
+        let cards = exchange(
+            bootstrap,
+            Card { address: shared.pool.address(), switch, host, numa, cache, settings },
+        )?;
+        if cards.iter().any(|card| card.settings != settings) {
+            return Err("the ranks' settings or versions of tiercoll differ");
+        }
+        let locations: Vec<Location> = cards
+            .iter()
+            .map(|&Card { switch, host, numa, cache, .. }| Location { switch, host, numa, cache })
+            .collect();
+        let (placement, rank) = (Placement::new(&locations), bootstrap.rank());
+
+        let neighbours = placement.ranks_on(placement.node_of(rank)).iter();
+        let peers: std::io::Result<Vec<_>> =
+            neighbours.map(|&rank| shared.attach(&cards[rank as usize].address)).collect();
+        let reached = match &peers {
+            Ok(peers) if peers.iter().all(|peer| peer.probe().is_ok()) => SINGLE_COPY,
+            Ok(_) => MAPPED,
+            Err(error) => {
+                tracing::info!(%error, "cannot map a neighbour's shared memory");
+                UNMAPPED
+            }
+        };
+        let reached = exchange(bootstrap, reached)?.into_iter().min().unwrap_or(UNMAPPED);
+        let Some(peers) = peers.ok().filter(|_| reached != UNMAPPED) else {
+            return Err("a rank could not map its neighbours' shared memory");
+        };
+        if reached == MAPPED {
+            context.report.fell_back("single_copy", "the system refuses cross-memory attach to a rank");
+        }
+        Ok(Self { peers, ..Self::new(context, key, rank, &locations, placement, reached == SINGLE_COPY) })
+    }
+}
+
+/// The rosters that this process used last, latest first.
+#[derive(Default)]
+pub(crate) struct Rosters(Mutex<VecDeque<Arc<Roster>>>);
+
+impl Rosters {
+    /// The latest rosters in which this process was `rank` of `ranks`.
+    pub(super) fn candidates(&self, rank: usize, ranks: usize) -> [Option<Arc<Roster>>; OFFERED] {
+        let rosters = self.0.lock().unwrap();
+        let mut fitting = rosters.iter().filter(|roster| (roster.rank, roster.shape.ranks) == (rank, ranks));
+        std::array::from_fn(|_| fitting.next().cloned())
+    }
+
+    /// Notes a use of `roster`.
+    pub(super) fn remember(&self, roster: &Arc<Roster>) {
+        let mut rosters = self.0.lock().unwrap();
+        if rosters.front().is_none_or(|latest| !Arc::ptr_eq(latest, roster)) {
+            rosters.retain(|other| other.key != roster.key);
+            rosters.push_front(roster.clone());
+            rosters.truncate(REMEMBERED);
+        }
+    }
+}
