@@ -15,6 +15,7 @@ mod registry;
 mod span;
 mod tree;
 
+pub mod conformance;
 pub mod node;
 pub mod simulator;
 

@@ -1,0 +1,6 @@
+//! The algorithms and the simulator itself, in one binary so that the algorithms are compiled once.
+
+mod conformance;
+mod faults;
+mod model;
+mod sweep;
