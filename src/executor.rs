@@ -13,6 +13,8 @@ use crate::transport::{Channel, Ticket};
 
 /// How many polls a wait on the board lasts before it asks whether its member will ever come.
 const SUSPICION: u32 = 256;
+/// A result of this size would not stay in a core's share of the cache, so it is written past the cache.
+const UNCACHED: u64 = 8 << 20;
 
 /// One rank during one call.
 ///
@@ -90,7 +92,7 @@ impl Memory for Executor<'_> {
     #[inline]
     fn copy(&self, to: Span, from: Span) {
         // SAFETY: the spans are valid (see the type), and the same or apart by the trait's contract.
-        unsafe { shm::copy(to, from) }
+        unsafe { if self.signature.bytes < UNCACHED { shm::copy(to, from) } else { shm::stream(to, from) } }
     }
 
     #[inline]

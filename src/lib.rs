@@ -8,6 +8,8 @@ mod executor;
 mod reduction;
 mod scratch;
 mod team;
+#[cfg(test)]
+mod testing;
 mod wait;
 
 pub mod report;

@@ -34,6 +34,8 @@ mod names;
 mod sets;
 mod table;
 
+pub mod prefetch;
+
 pub use names::{Element, Op};
 
 /// One operation on one element type, compiled for this processor.

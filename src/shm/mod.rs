@@ -10,13 +10,15 @@ mod peer;
 mod pool;
 mod segment;
 mod signal;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak, atomic};
 
 pub(crate) use board::SharedBoard;
-pub(crate) use copy::copy;
+pub(crate) use copy::{copy, stream};
 pub use layout::TEAMS;
 pub(crate) use peer::{Address, Peer};
 pub(crate) use pool::{Pool, Seat};

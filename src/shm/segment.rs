@@ -90,6 +90,12 @@ impl Segment {
         self.mapping.header().identity.load(Relaxed)
     }
 
+    /// The memory that the segment holds.
+    #[cfg(test)]
+    pub fn resident(&self) -> usize {
+        rustix::fs::fstat(&self.file).unwrap().st_blocks as usize * 512
+    }
+
     /// Gives a lane's memory back to the system.
     pub fn vacate(&self, lane: usize) {
         let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;

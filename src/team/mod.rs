@@ -4,6 +4,8 @@ mod call;
 mod join;
 mod queue;
 mod roster;
+#[cfg(test)]
+mod tests;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::pin::pin;

@@ -144,3 +144,10 @@ impl Rosters {
         }
     }
 }
+
+#[cfg(test)]
+impl Rosters {
+    pub fn forget(&self) {
+        self.0.lock().unwrap().clear();
+    }
+}
