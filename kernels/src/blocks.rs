@@ -75,29 +75,45 @@ pub unsafe fn short<R: Reduce>(to: *mut u8, left: *const u8, right: *const u8, b
     blocks!(32 16 8 4 2 1);
 }
 
-/// Reduces a line or more. `edge` is the same operation, and is given the ends that are shorter than a line.
+/// Reduces a line or more. `this` is the same operation, and is given the ends that are shorter than a line.
 ///
 /// # Safety
 ///
 /// As for [`Reduce::block`].
 #[inline(always)]
-pub unsafe fn long<R: Reduce>(to: *mut u8, left: *const u8, right: *const u8, bytes: usize, edge: Kernel) {
-    let head = if bytes >= ALIGN_FROM { (to.addr().wrapping_neg() % LINE) & !(R::LANE - 1) } else { 0 };
-    let tail = (bytes - head) % LINE;
-    let end = bytes - tail;
-    // SAFETY: the head, the lines and the tail are whole lanes, and together make up `bytes`.
+pub unsafe fn long<R: Reduce>(to: *mut u8, left: *const u8, right: *const u8, bytes: usize, this: Kernel) {
+    let head = (to.addr().wrapping_neg() % LINE) & !(R::LANE - 1);
+    // SAFETY: the head, the lines and the tail are whole lanes within `bytes`.
     unsafe {
-        if head != 0 {
-            edge.apply(to, left, right, head);
+        if bytes >= ALIGN_FROM && head != 0 {
+            return split(to, left, right, bytes, head, this);
         }
-        let mut done = head;
-        while done < end {
+        let mut done = 0;
+        while done < bytes - bytes % LINE {
             R::block::<LINE>(to.add(done), left.add(done), right.add(done));
             done += LINE;
+            // This costs no instruction, and stops LLVM from vectorising across lines as well. It would do
+            // so with gathers and scatters, up to 40 times slower.
+            std::hint::black_box(());
         }
-        if tail != 0 {
-            edge.apply(to.add(end), left.add(end), right.add(end), tail);
+        if done < bytes {
+            this.apply(to.add(done), left.add(done), right.add(done), bytes - done);
         }
+    }
+}
+
+/// Reduces the first `head` bytes, then the rest. With this out of line, `long` only makes tail calls, and so
+/// saves no registers.
+///
+/// # Safety
+///
+/// As for [`Kernel::apply`], and `head` is whole lanes within `bytes`.
+#[inline(never)]
+unsafe fn split(to: *mut u8, left: *const u8, right: *const u8, bytes: usize, head: usize, kernel: Kernel) {
+    // SAFETY: the two parts make up the caller's buffers.
+    unsafe {
+        kernel.apply(to, left, right, head);
+        kernel.apply(to.add(head), left.add(head), right.add(head), bytes - head);
     }
 }
 

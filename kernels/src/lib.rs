@@ -24,9 +24,9 @@
 //! - `MinLoc` and `MaxLoc` copy the winning pair whole, padding included. A NaN beats any number. Between
 //!   equal values (-0 and +0 are equal here, and so are two NaNs) the lower index wins, and then `left`.
 
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod binary16;
 mod blocks;
-#[cfg(target_arch = "x86_64")]
-mod f16c;
 mod float;
 mod integer;
 mod located;

@@ -6,7 +6,7 @@ use multiversion::{multiversion, target::match_target};
 
 use crate::blocks::{self, LINE, Reduce};
 use crate::table::{Table, table};
-use crate::{Element, Kernel, Op, float};
+use crate::{Element, Kernel, Op};
 
 /// The kernels for one instruction set.
 pub struct Set {
@@ -52,7 +52,7 @@ macro_rules! set {
                 const KERNEL: Kernel = Kernel(apply::<R>);
             }
 
-            /// Kept apart from `long`, so that a tiny call saves no registers.
+            /// Kept apart from `long`, so that a tiny call pays for none of the loop's set-up.
             $(#[$target])?
             #[inline(never)]
             unsafe fn apply<R: Reduce>(to: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
@@ -85,14 +85,17 @@ const BASELINE: &str = if cfg!(target_feature = "neon") {
     "portable"
 };
 
-set!(baseline, BASELINE, float::Arithmetic<float::F16, PRODUCT>);
+#[cfg(target_arch = "aarch64")]
+set!(baseline, BASELINE, crate::binary16::Arithmetic<PRODUCT>);
+#[cfg(not(target_arch = "aarch64"))]
+set!(baseline, BASELINE, crate::float::Arithmetic<crate::float::F16, PRODUCT>);
 #[cfg(target_arch = "x86_64")]
-set!(avx2, "avx2", crate::f16c::Arithmetic<PRODUCT>, #[multiversion::target("x86_64+avx2+f16c")]);
+set!(avx2, "avx2", crate::binary16::Arithmetic<PRODUCT>, #[multiversion::target("x86_64+avx2+f16c")]);
 #[cfg(target_arch = "x86_64")]
 set!(
     avx512,
     "avx512",
-    crate::f16c::Arithmetic<PRODUCT>,
+    crate::binary16::Arithmetic<PRODUCT>,
     #[multiversion::target("x86_64+avx512f+avx512bw+avx512dq+avx512vl")]
 );
 
