@@ -16,6 +16,8 @@ mod span;
 mod tree;
 
 pub mod conformance;
+pub mod hierarchy;
+pub mod network;
 pub mod node;
 pub mod simulator;
 

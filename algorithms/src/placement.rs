@@ -1,6 +1,7 @@
 //! The agreed table of where a team's ranks are.
 
 use std::collections::HashMap;
+use std::ops::{Range, RangeInclusive};
 
 /// Where one rank runs. The numbers are only ever compared for equality.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,13 +25,13 @@ pub struct Shape {
     pub nodes: usize,
     /// The most ranks on one node.
     pub ranks_per_node: usize,
-    /// Whether each node holds a run of consecutive ranks.
+    /// Whether each node, and each switch, holds a run of consecutive ranks.
     pub blocked: bool,
     /// Whether the ranks of each node may read each other's private memory.
     pub single_copy: bool,
 }
 
-/// A team's ranks by node. Nodes are numbered in the order of their lowest ranks.
+/// A team's ranks by node. Nodes are numbered switch by switch, and then in the order of their lowest ranks.
 #[derive(Clone, Debug)]
 pub struct Placement {
     /// For each rank, its node and its number there.
@@ -41,6 +42,12 @@ pub struct Placement {
     starts: Vec<u32>,
     /// For each node, its switch.
     switches: Vec<u32>,
+    /// The first node of each switch, and the number of nodes.
+    switch_starts: Vec<u32>,
+    /// The fewest and the most ranks on a node.
+    crowding: RangeInclusive<usize>,
+    /// Whether `ranks` ascends.
+    blocked: bool,
 }
 
 impl Placement {
@@ -61,17 +68,32 @@ impl Placement {
             sizes[node as usize] += 1;
             (node, sizes[node as usize] - 1)
         };
-        let seats: Vec<(u32, u32)> = locations.iter().map(seat).collect();
+        let mut seats: Vec<(u32, u32)> = locations.iter().map(seat).collect();
 
-        let mut starts = vec![0];
-        for size in sizes {
-            starts.push(starts[starts.len() - 1] + size);
+        // A counting sort of the nodes by switch.
+        let mut switch_sizes = vec![0; switch_numbers.len()];
+        switches.iter().for_each(|&switch| switch_sizes[switch as usize] += 1);
+        let switch_starts = starts_of(&switch_sizes);
+        let (mut free, mut sorted_sizes) = (switch_starts.clone(), vec![0; sizes.len()]);
+        let mut renumbered = Vec::with_capacity(sizes.len());
+        for (&switch, &size) in switches.iter().zip(&sizes) {
+            let node = &mut free[switch as usize];
+            sorted_sizes[*node as usize] = size;
+            renumbered.push(*node);
+            *node += 1;
         }
+        let switches =
+            (0..).zip(switch_sizes).flat_map(|(switch, size)| (0..size).map(move |_| switch)).collect();
+
+        let starts = starts_of(&sorted_sizes);
         let mut ranks = vec![0; seats.len()];
-        for (rank, &(node, member)) in seats.iter().enumerate() {
-            ranks[(starts[node as usize] + member) as usize] = rank as u32;
+        for (rank, (node, member)) in seats.iter_mut().enumerate() {
+            *node = renumbered[*node as usize];
+            ranks[(starts[*node as usize] + *member) as usize] = rank as u32;
         }
-        Self { seats, ranks, starts, switches }
+        let size = |size: Option<&u32>| size.map_or(0, |&size| size as usize);
+        let crowding = size(sizes.iter().min())..=size(sizes.iter().max());
+        Self { seats, blocked: ranks.is_sorted(), ranks, starts, switches, switch_starts, crowding }
     }
 
     /// The number of ranks.
@@ -104,6 +126,42 @@ impl Placement {
         &self.ranks[self.starts[node] as usize..self.starts[node + 1] as usize]
     }
 
+    /// How many ranks the nodes before `node` have. `node` may be the number of nodes.
+    #[inline]
+    pub fn ranks_before(&self, node: usize) -> usize {
+        self.starts[node] as usize
+    }
+
+    /// The fewest ranks on one node.
+    #[inline]
+    pub fn fewest(&self) -> usize {
+        *self.crowding.start()
+    }
+
+    /// The most ranks on one node.
+    #[inline]
+    pub fn most(&self) -> usize {
+        *self.crowding.end()
+    }
+
+    /// See [`Shape::blocked`].
+    #[inline]
+    pub fn is_blocked(&self) -> bool {
+        self.blocked
+    }
+
+    /// The number of switches.
+    #[inline]
+    pub fn switches(&self) -> usize {
+        self.switch_starts.len() - 1
+    }
+
+    /// The nodes that hang from `switch`.
+    #[inline]
+    pub fn nodes_on(&self, switch: usize) -> Range<usize> {
+        self.switch_starts[switch] as usize..self.switch_starts[switch + 1] as usize
+    }
+
     /// The switch that `node` hangs from. Switches are numbered in the order of their lowest nodes.
     pub fn switch_of(&self, node: usize) -> usize {
         self.switches[node] as usize
@@ -114,9 +172,18 @@ impl Placement {
         Shape {
             ranks: self.ranks(),
             nodes: self.nodes(),
-            ranks_per_node: (0..self.nodes()).map(|node| self.ranks_on(node).len()).max().unwrap_or(0),
-            blocked: self.ranks.is_sorted(),
+            ranks_per_node: self.most(),
+            blocked: self.blocked,
             single_copy,
         }
     }
+}
+
+/// Where each of a row of runs starts, given their sizes, and where the last ends.
+fn starts_of(sizes: &[u32]) -> Vec<u32> {
+    let mut starts = vec![0];
+    for size in sizes {
+        starts.push(starts[starts.len() - 1] + size);
+    }
+    starts
 }

@@ -17,7 +17,7 @@ pub mod tree;
 use crate::{Board, Call, Error, Limits, Memory, Order, Result, Shape, Signature, Span, WINDOW};
 
 /// How many steps a member posts before it reads the first, so that neither side of a stream stalls.
-const AHEAD: usize = WINDOW / 2;
+pub(crate) const AHEAD: usize = WINDOW / 2;
 
 /// The limits of an algorithm that needs the whole team on one board.
 fn on_one_node(shape: &Shape, order: Order, element: usize) -> Option<Limits> {
@@ -33,7 +33,7 @@ fn others(board: &impl Board) -> impl Iterator<Item = usize> + Clone {
 /// Sets `to` to the left fold of all members' operands: `own` for this one and `theirs(member)` for the rest.
 /// Partial results go to `spare`, which may be `to` unless that is `own`.
 #[inline]
-async fn fold(
+pub(crate) async fn fold(
     board: &impl Board,
     (to, spare, own): (Span, Span, Span),
     theirs: impl AsyncFn(usize) -> Result<Span>,

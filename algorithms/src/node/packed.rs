@@ -18,7 +18,7 @@ pub const INFO: Info = Info {
 
 /// The largest piece of which one for each of `members` but the writer fits a post.
 #[inline]
-pub(super) fn largest_piece(members: usize) -> usize {
+pub(crate) fn largest_piece(members: usize) -> usize {
     let piece = if members <= 2 { SLOT } else { SLOT / (members - 1) };
     // Whole cache lines, so that readers do not share any.
     if piece < 64 { piece } else { piece & !63 }
@@ -26,7 +26,7 @@ pub(super) fn largest_piece(members: usize) -> usize {
 
 /// The layout of posts that hold `piece` bytes for each of the first `readers` members.
 #[derive(Clone, Copy)]
-pub(super) struct Packing {
+pub(crate) struct Packing {
     pub piece: usize,
     pub readers: usize,
     pub tally: usize,

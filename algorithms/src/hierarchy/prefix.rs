@@ -1,0 +1,52 @@
+//! The hierarchy for scan and exscan, where each node holds a run of ranks.
+//!
+//! Each node's first member learns the node's total, and from the network the total of all nodes before. It puts that
+//! in front of its own operand, and the node scans as if it were alone.
+
+use super::pipeline::{DEPTH, pipeline};
+use super::{Leaders, stages};
+use crate::Collective::*;
+use crate::network::{Group, recursive_doubling};
+use crate::node::chain;
+use crate::{Call, Parameters, Rank, Result};
+
+/// Runs one rank's part.
+pub async fn run<R: Rank>(rank: &R, call: &Call<'_>, parameters: &Parameters) -> Result {
+    let (placement, inclusive) = (rank.placement(), call.collective == Scan);
+    let size = Group::<R>::fragment(call, parameters).min(call.bytes);
+    let (group, batches) = (Leaders::new(rank, call, 1).group(size), call.input().chunks(size));
+    let buffers = |batch: usize| (call.input().chunk(batch, size), call.output().chunk(batch, size));
+    if let Some(group) = group.as_ref().filter(|_| placement.most() == 1) {
+        for (input, output) in (0..batches).map(buffers) {
+            recursive_doubling::scan(group, inclusive, input, output).await?;
+        }
+        return Ok(());
+    }
+
+    let node = placement.node_of(rank.rank());
+    let room = rank.scratch(if group.is_some() { (1 + batches.min(DEPTH)) * size } else { 0 })?;
+    let total = |batch: usize| room.part((1 + batch % DEPTH) * size, buffers(batch).0.len());
+
+    let up = async |batch: usize| {
+        if node + 1 == placement.nodes() {
+            return Ok(()); // Nobody needs the last node's total.
+        }
+        stages::reduce_in_order(rank, call.element, 0, buffers(batch).0, total(batch)).await
+    };
+    let across = async |batch: usize| match &group {
+        Some(group) => recursive_doubling::scan(group, false, total(batch), total(batch)).await,
+        None => Ok(()),
+    };
+    let down = async |batch: usize| {
+        let ((mut input, output), before) =
+            (buffers(batch), (group.is_some() && node > 0).then(|| total(batch)));
+        if let Some(before) = before {
+            rank.reduce(room.part(0, input.len()), before, input);
+            input = room.part(0, input.len());
+        }
+        chain::run(rank, &Call::new(call.collective, 0, call.element, input, output), parameters).await?;
+        before.filter(|_| !inclusive).inspect(|&before| rank.copy(output, before));
+        Ok(())
+    };
+    pipeline(batches, up, across, down).await
+}
