@@ -4,9 +4,11 @@
 //! apart, and a reduction in place runs the same instructions as any other.
 
 use crate::Kernel;
+use crate::prefetch;
+pub use crate::prefetch::LINE;
 
-/// The largest block: a cache line, and the widest vector.
-pub const LINE: usize = 64;
+/// From this many bytes on, an operand is likely to stream in from another core or from memory.
+const PREFETCH_FROM: usize = 3072;
 
 /// From this many bytes on, stores that stay within a line repay the extra step that aligns them.
 const ALIGN_FROM: usize = 2048;
@@ -90,6 +92,11 @@ pub unsafe fn long<R: Reduce>(to: *mut u8, left: *const u8, right: *const u8, by
         }
         let mut done = 0;
         while done < bytes - bytes % LINE {
+            if bytes >= PREFETCH_FROM {
+                prefetch::ahead_for_reading(left.add(done));
+                prefetch::ahead_for_reading(right.add(done));
+                prefetch::ahead_for_writing(to.add(done));
+            }
             R::block::<LINE>(to.add(done), left.add(done), right.add(done));
             done += LINE;
             // This costs no instruction, and stops LLVM from vectorising across lines as well. It would do

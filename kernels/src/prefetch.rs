@@ -3,7 +3,7 @@
 //! The distances cover the latency of a line in another core's cache. Arm processors are left to their own
 //! prefetchers, since none has been measured.
 
-/// The size of a cache line.
+/// The size of a cache line, and of the widest vector.
 pub const LINE: usize = 64;
 
 /// Asks for the line that a loop now reading `at` will soon read.
