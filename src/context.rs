@@ -6,8 +6,9 @@ use tiercoll_algorithms::Location;
 
 use crate::report::Report;
 use crate::scratch::Spares;
+use crate::settings::warn_of_unknown_variables;
 use crate::shm::SharedMemory;
-use crate::team::{Requests, Rosters};
+use crate::team::{Accord, Requests, Rosters};
 use crate::wait::Crowding;
 use crate::{Reason, Settings, topology};
 
@@ -22,13 +23,14 @@ pub trait Host: Send + Sync {
 
 /// One process's share of the engine.
 pub struct Context {
-    /// How the user set it up.
+    /// How the user set this process up. For the job-wide settings, see [`Team::settings`](crate::Team::settings).
     pub settings: Settings,
     /// What has run.
     pub report: Report,
     pub(crate) host: Option<Box<dyn Host>>,
     pub(crate) location: Location,
     pub(crate) shared: Result<SharedMemory, Reason>,
+    pub(crate) accord: Accord,
     pub(crate) rosters: Rosters,
     pub(crate) requests: Requests,
     pub(crate) spares: Spares,
@@ -44,8 +46,13 @@ impl Context {
 
     /// Like [`new`](Self::new), for a process that is said to be at `location`.
     pub fn at(location: Location, settings: Settings, host: Option<Box<dyn Host>>) -> Arc<Self> {
+        warn_of_unknown_variables(&settings);
+        if let Some(filter) = &settings.log {
+            filter.install(settings.rank);
+        }
         let context = Arc::new(Self {
             report: Report::new(&settings),
+            accord: Accord::new(&settings),
             settings,
             host,
             location,

@@ -16,6 +16,7 @@ pub mod report;
 pub mod rules;
 pub mod settings;
 pub mod shm;
+pub mod text;
 pub mod topology;
 pub mod transport;
 

@@ -23,7 +23,7 @@ pub(crate) fn digest(value: impl Hash) -> u64 {
 pub fn locate(host_id: Option<&str>) -> Location {
     let allowed = sched_getaffinity(None).unwrap_or_default();
     let cpus: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
-    let (numa, cache) = domains(Path::new("/sys/devices/system/cpu"), &cpus);
+    let (numa, cache) = domains_of(&cpus);
     // Processes in different process-id namespaces cannot reach each other's memory, so they count as two hosts.
     let system = || {
         let name = rustix::system::uname().nodename().to_owned();
@@ -35,6 +35,11 @@ pub fn locate(host_id: Option<&str>) -> Location {
     };
     let address = std::env::var("SLURM_TOPOLOGY_ADDR").unwrap_or_default();
     Location { switch: digest(switch_path(&address)), host: host_id.map_or_else(system, digest), numa, cache }
+}
+
+/// The NUMA node and the last-level cache that hold all of `cpus` on this host.
+pub fn domains_of(cpus: &[usize]) -> (u32, u32) {
+    domains(Path::new("/sys/devices/system/cpu"), cpus)
 }
 
 /// Slurm names a host by the switches above it, outermost first: `core.leaf3.node17`.

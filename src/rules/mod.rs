@@ -1,34 +1,135 @@
 //! The rule table: which algorithm runs which call.
 
 mod parse;
+mod print;
 mod select;
 
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
-pub use parse::parse;
+pub(crate) use parse::MOST_RULES;
+pub use parse::{collective, element, operation, parse};
 pub use select::{Query, Selector};
-use tiercoll_algorithms::{Collective, Plan};
+use tiercoll_algorithms::{Collective, Plan, Shape};
+use tiercoll_kernels::{Element, Op};
 
-/// A condition on a call and its team, and what to do when it holds.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Rule {
-    /// The collectives that it is about.
-    pub collectives: Vec<Collective>,
-    /// The call's agreed size.
-    pub bytes: RangeInclusive<usize>,
-    /// The team's ranks.
-    pub ranks: RangeInclusive<usize>,
-    /// The team's nodes.
-    pub nodes: RangeInclusive<usize>,
-    /// The most ranks on one node.
-    pub ranks_per_node: RangeInclusive<usize>,
-    /// What to run, or `None` to leave the call to the host.
-    pub plan: Option<Plan>,
+/// The numbers that a rule is about. Both ends of a range belong to it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ranges(pub Vec<RangeInclusive<usize>>);
+
+impl Ranges {
+    /// Whether one of the ranges holds `number`.
+    pub fn contains(&self, number: usize) -> bool {
+        self.0.iter().any(|range| range.contains(&number))
+    }
+
+    /// Whether it is written as every number.
+    pub fn is_all(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
-/// The built-in table.
+impl Default for Ranges {
+    fn default() -> Self {
+        (0..=usize::MAX).into()
+    }
+}
+
+impl From<RangeInclusive<usize>> for Ranges {
+    fn from(range: RangeInclusive<usize>) -> Self {
+        Self(vec![range])
+    }
+}
+
+/// Where a call's buffers are, as its ranks have agreed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemoryKind {
+    /// In main memory.
+    Host,
+    /// On an NVIDIA GPU.
+    Cuda,
+}
+
+impl MemoryKind {
+    /// Every kind.
+    pub const ALL: [Self; 2] = [Self::Host, Self::Cuda];
+
+    /// Its name in rules.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Host => "host",
+            Self::Cuda => "cuda",
+        }
+    }
+}
+
+/// A condition on a call and its team, and what to do when it holds. An empty list sets no condition.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rule {
+    /// The collectives that it names.
+    pub collectives: Vec<Collective>,
+    /// The call's agreed size.
+    pub bytes: Ranges,
+    /// The team's ranks.
+    pub ranks: Ranges,
+    /// The team's nodes.
+    pub nodes: Ranges,
+    /// The most ranks on one node.
+    pub ranks_per_node: Ranges,
+    /// The element type of a predefined reduction.
+    pub elements: Vec<Element>,
+    /// The operation of a predefined reduction.
+    pub operations: Vec<Op>,
+    /// Where the buffers are.
+    pub memory: Vec<MemoryKind>,
+    /// What to run, or `None` to leave the call to the host.
+    pub plan: Option<Plan>,
+    /// Where it was written, in words.
+    pub origin: String,
+}
+
+/// Whether a list of a rule lets `value` through.
+fn admits<T: PartialEq>(list: &[T], value: T) -> bool {
+    list.is_empty() || list.contains(&value)
+}
+
+impl Rule {
+    /// Whether it can apply to `collective`: one that it names, or with none named, any that it makes sense for.
+    pub fn is_about(&self, collective: Collective) -> bool {
+        admits(&self.collectives, collective)
+            && (collective.has_size() || self.bytes.is_all())
+            && (collective.reduces() || !self.is_typed())
+            && self.plan.is_none_or(|plan| plan.algorithm.info().collectives.contains(&collective))
+    }
+
+    /// Whether it names a type or an operation.
+    fn is_typed(&self) -> bool {
+        !self.elements.is_empty() || !self.operations.is_empty()
+    }
+
+    /// Whether a team of `shape` meets its conditions. Teams serve only calls on main memory.
+    fn fits(&self, shape: &Shape) -> bool {
+        self.ranks.contains(shape.ranks)
+            && self.nodes.contains(shape.nodes)
+            && self.ranks_per_node.contains(shape.ranks_per_node)
+            && admits(&self.memory, MemoryKind::Host)
+    }
+}
+
+/// The built-in table. Each rule's origin quotes the comment above it.
 pub static BUILT_IN: LazyLock<Vec<Rule>> = LazyLock::new(|| {
-    let lines = include_str!("builtin.rules").lines().filter(|line| !line.starts_with('#'));
-    lines.flat_map(|line| parse(line).expect("the built-in rules are valid")).collect()
+    let (mut rules, mut comment, mut in_comment) = (Vec::new(), "", false);
+    for (number, line) in (1..).zip(include_str!("builtin.rules").lines()) {
+        match line.strip_prefix('#') {
+            Some(text) if !in_comment => comment = text.trim().trim_end_matches('.'),
+            Some(_) => {}
+            None => {
+                let parsed = parse(line).unwrap_or_else(|why| panic!("built-in rules, line {number}: {why}"));
+                let origin = format!("built-in, line {number} ({comment})");
+                rules.extend(parsed.into_iter().map(|rule| Rule { origin: origin.clone(), ..rule }));
+            }
+        }
+        in_comment = line.starts_with('#');
+    }
+    rules
 });

@@ -1,5 +1,7 @@
 //! The rules as they stand for one team, resolved once so that a call only compares a few numbers.
 
+use std::collections::BTreeSet;
+
 use tiercoll_algorithms::{Call, Collective, Limits, Order, Plan, Shape};
 use tiercoll_kernels::{Element, Op};
 
@@ -40,11 +42,45 @@ impl Query {
     }
 }
 
+/// One size range of one rule.
 struct Entry {
     smallest: usize,
     largest: usize,
     limits: Limits,
+    /// The sets of element types and of operations, by number, of a rule that names either.
+    only: Option<(u32, u32)>,
     plan: Option<Plan>,
+    /// The rule's place among the user's rules and then the built-in ones.
+    rule: u32,
+}
+
+impl Entry {
+    #[inline]
+    fn takes(&self, predefined: Option<(Element, Op)>) -> bool {
+        self.only.is_none_or(|(elements, operations)| {
+            predefined
+                .is_some_and(|(element, op)| (elements >> element as u8) & (operations >> op as u8) & 1 == 1)
+        })
+    }
+}
+
+/// The members of a rule's list as a set of bits; an empty list has them all.
+fn bits<T: Copy>(list: &[T], number: fn(T) -> u8) -> u32 {
+    list.iter().map(|&item| 1 << number(item)).reduce(|set, bit| set | bit).unwrap_or(u32::MAX)
+}
+
+const _: () = assert!(Element::ALL.len() <= 32 && Op::ALL.len() <= 32);
+
+impl Rule {
+    /// The reductions that it can take on a team of `shape`, or `None` if it does not apply there.
+    pub fn limits(&self, shape: &Shape) -> Option<Limits> {
+        match self.plan {
+            _ if !self.fits(shape) => None,
+            Some(plan) => (plan.algorithm.info().limits)(shape),
+            // The host keeps rank order, but no particular one.
+            None => Some(Limits { order: Order::Ranks, ..Limits::NONE }),
+        }
+    }
 }
 
 /// One team's rules, by collective.
@@ -56,25 +92,34 @@ pub struct Selector {
 impl Selector {
     /// Keeps the user's and the built-in rules that can apply to a team of `shape`.
     pub fn new(settings: &Settings, shape: &Shape) -> Self {
-        let fits = |rule: &&Rule| {
-            rule.ranks.contains(&shape.ranks)
-                && rule.nodes.contains(&shape.nodes)
-                && rule.ranks_per_node.contains(&shape.ranks_per_node)
-        };
-        let rules: Vec<&Rule> = settings.rules.iter().chain(BUILT_IN.iter()).filter(fits).collect();
-        let entry = |collective: Collective, rule: &Rule| {
-            let limits = match rule.plan.map(|plan| plan.algorithm.info()) {
-                Some(info) => (info.limits)(shape).filter(|_| info.collectives.contains(&collective))?,
-                // The host keeps rank order, but no particular one.
-                None => Limits { order: Order::Ranks, ..Limits::NONE },
-            };
-            Some(Entry { smallest: *rule.bytes.start(), largest: *rule.bytes.end(), limits, plan: rule.plan })
-        };
-        let entries = Collective::ALL.map(|collective| {
-            let about = rules.iter().filter(|rule| rule.collectives.contains(&collective));
-            about.filter_map(|rule| entry(collective, rule)).collect()
-        });
+        let mut entries = Collective::ALL.map(|_| Vec::new());
+        for (number, rule) in (0..).zip(settings.rules.iter().chain(BUILT_IN.iter())) {
+            let Some(limits) = rule.limits(shape) else { continue };
+            let sets = (bits(&rule.elements, |element| element as u8), bits(&rule.operations, |op| op as u8));
+            for collective in Collective::ALL.into_iter().filter(|&collective| rule.is_about(collective)) {
+                entries[collective as usize].extend(rule.bytes.0.iter().map(|range| Entry {
+                    smallest: *range.start(),
+                    largest: *range.end(),
+                    limits,
+                    only: rule.is_typed().then_some(sets),
+                    plan: rule.plan,
+                    rule: number,
+                }));
+            }
+        }
         Self { entries, reproducible: settings.reproducible }
+    }
+
+    /// The rule that decides a call. `settings` are those that the selector was made from.
+    pub fn deciding<'a>(&self, settings: &'a Settings, query: &Query) -> Option<&'a Rule> {
+        settings.rules.iter().chain(BUILT_IN.iter()).nth(self.matching(query).next()?.rule as usize)
+    }
+
+    /// The sizes at which the choice for `collective` may change: each is the first past a boundary.
+    pub fn boundaries(&self, collective: Collective) -> Vec<usize> {
+        let entries = self.entries[collective as usize].iter();
+        let ends = entries.flat_map(|entry| [entry.smallest, entry.largest.wrapping_add(1)]);
+        ends.filter(|&size| size > 0).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     #[inline]
@@ -84,9 +129,12 @@ impl Selector {
             true => Order::Any,
             false => Order::Ranks,
         };
-        let Query { bytes, element, .. } = *query;
+        let Query { bytes, element, predefined, .. } = *query;
         self.entries[query.collective as usize].iter().filter(move |entry| {
-            entry.smallest <= bytes && bytes <= entry.largest && entry.limits.allow(order, element)
+            entry.smallest <= bytes
+                && bytes <= entry.largest
+                && entry.limits.allow(order, element)
+                && entry.takes(predefined)
         })
     }
 

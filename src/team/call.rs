@@ -5,6 +5,7 @@ use tiercoll_algorithms::Collective::*;
 use tiercoll_algorithms::{Blocks, Call, Error, Memory, Plan, Result, Signature, Span, node};
 
 use super::State;
+use super::timing::Timing;
 use crate::executor::Executor;
 use crate::{Query, Reduction, shm};
 
@@ -69,7 +70,7 @@ impl State {
 
     #[inline]
     fn count(&self, plan: &Plan, call: &Call) {
-        if self.context.report.is_on() {
+        if self.context.report.is_on() && self.timing.get() != Timing::Meeting {
             let sent = |blocks: Blocks| match call.collective {
                 Gatherv => blocks.get(0).len(),
                 _ => (0..self.roster.shape.ranks).map(|rank| blocks.get(rank).len()).sum(),

@@ -7,6 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use smallvec::{SmallVec, smallvec};
 
 use super::roster::OFFERED;
+use super::timing::Timing;
 use super::{Roster, State, Team};
 use crate::shm::{Seat, SharedBoard, SharedMemory};
 use crate::topology::gpu_runtime;
@@ -125,6 +126,7 @@ impl Team {
         context.rosters.remember(&roster);
         Self(Arc::new(State {
             context: context.clone(),
+            timing: Timing::of(&roster.settings).into(),
             roster,
             board,
             transport: channel

@@ -1,17 +1,20 @@
 //! Teams: groups of ranks that make collective calls together.
 
+mod accord;
 mod call;
 mod join;
 mod queue;
 mod roster;
 #[cfg(test)]
 mod tests;
+mod timing;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{self, Poll, Waker};
 
+pub(crate) use accord::Accord;
 pub use join::Bootstrap;
 pub use queue::Operation;
 pub(crate) use queue::Requests;
@@ -21,7 +24,7 @@ use tiercoll_algorithms::{Call, Plan, Result, Shape};
 use crate::scratch::Arena;
 use crate::shm::SharedBoard;
 use crate::transport::Channel;
-use crate::{Context, Query, Reason, Reduction};
+use crate::{Context, Query, Reason, Reduction, Settings};
 
 /// What a call works with. Only the team's current call touches the cells.
 pub(crate) struct State {
@@ -38,6 +41,7 @@ pub(crate) struct State {
     refused: Cell<u64>,
     /// Why no further call can work.
     failure: OnceCell<String>,
+    timing: Cell<timing::Timing>,
     queue: queue::Queue,
 }
 
@@ -69,6 +73,11 @@ impl Team {
         &self.0.context
     }
 
+    /// This process's settings, with the job-wide ones that all the team's ranks use.
+    pub fn settings(&self) -> &Settings {
+        &self.0.roster.settings
+    }
+
     /// The plan for a call, or why it is left to the host. All ranks get the same answer.
     #[inline]
     pub fn plan(&self, query: &Query) -> std::result::Result<&Plan, Reason> {
@@ -88,6 +97,10 @@ impl Team {
         let (team, context) = (&*self.0, &*self.0.context);
         if !team.queue.is_empty() {
             context.wait_until(|| if team.queue.is_empty() { Poll::Ready(()) } else { Poll::Pending });
+        }
+        if team.timing.get() == timing::Timing::Wanted {
+            // SAFETY: the caller's promise.
+            return unsafe { self.run_timed(plan, call, reduction) };
         }
         let mut future = pin!(team.execute(plan, call, reduction, context.crowding.spins()));
         context.wait_until(|| future.as_mut().poll(&mut task::Context::from_waker(Waker::noop())))

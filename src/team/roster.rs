@@ -7,11 +7,12 @@ use bytemuck::{Pod, Zeroable};
 use tiercoll_algorithms::{Location, Placement, Shape, Tree};
 
 use super::Bootstrap;
+use super::accord::Claim;
 use super::join::exchange;
 use crate::rules::Selector;
 use crate::shm::{Address, Peer, SharedMemory};
 use crate::topology::digest;
-use crate::{Context, Reason};
+use crate::{Context, Reason, Settings};
 
 /// How many rosters a process remembers.
 const REMEMBERED: usize = 32;
@@ -27,8 +28,11 @@ struct Card {
     host: u64,
     numa: u32,
     cache: u32,
-    /// A digest of the version and the job-wide settings.
-    settings: u64,
+    settings: Claim,
+    /// A digest of tiercoll's version.
+    version: u32,
+    /// Its number in the job, where the launcher tells it, or else in the team.
+    number: u32,
 }
 
 /// How far a rank got with the others on its node.
@@ -41,17 +45,21 @@ pub(crate) struct Roster {
     /// A digest of the processes in rank order.
     pub key: u64,
     pub rank: usize,
+    /// Empty for a rank alone.
+    numbers: Vec<u32>,
     pub placement: Placement,
     pub shape: Shape,
     /// The tree over this node's members, and their segments.
     pub tree: Tree,
     pub peers: Vec<Arc<Peer>>,
+    /// This process's settings, with the team's job-wide ones.
+    pub settings: Arc<Settings>,
     pub selector: Selector,
 }
 
 impl Roster {
     fn new(
-        context: &Context,
+        settings: Arc<Settings>,
         key: u64,
         rank: usize,
         locations: &[Location],
@@ -67,15 +75,22 @@ impl Roster {
             shape,
             tree,
             peers: Vec::new(),
-            selector: Selector::new(&context.settings, &shape),
+            numbers: Vec::new(),
+            selector: Selector::new(&settings, &shape),
+            settings,
             placement,
         }
+    }
+
+    /// The number that messages give the team's `rank`: its number in the job, where that is known.
+    pub fn number(&self, rank: usize) -> usize {
+        self.numbers.get(rank).map_or(self.settings.rank.unwrap_or(0), |&number| number as usize)
     }
 
     /// The roster of this process alone.
     pub fn alone(context: &Context) -> Self {
         let locations = [context.location];
-        Self::new(context, 0, 0, &locations, Placement::new(&locations), false)
+        Self::new(context.accord.held().settings, 0, 0, &locations, Placement::new(&locations), false)
     }
 
     /// Introduces the processes to each other, and tries each facility. Collective.
@@ -86,14 +101,25 @@ impl Roster {
         key: u64,
     ) -> Result<Self, Reason> {
         let Location { switch, host, numa, cache } = context.location;
-        let settings = digest((env!("CARGO_PKG_VERSION"), context.settings.job_wide()));
+        let (held, version) = (context.accord.held(), digest(env!("CARGO_PKG_VERSION")) as u32);
+        let number = context.settings.rank.unwrap_or(bootstrap.rank()) as u32;
         let cards = exchange(
             bootstrap,
-            Card { address: shared.pool.address(), switch, host, numa, cache, settings },
+            Card {
+                address: shared.pool.address(),
+                switch,
+                host,
+                numa,
+                cache,
+                settings: held.claim,
+                version,
+                number,
+            },
         )?;
-        if cards.iter().any(|card| card.settings != settings) {
-            return Err("the ranks' settings or versions of tiercoll differ");
+        if cards.iter().any(|card| card.version != version) {
+            return Err("the ranks' versions of tiercoll differ");
         }
+        let settings = context.accord.settle(bootstrap, held, cards.iter().map(|card| card.settings))?;
         let locations: Vec<Location> = cards
             .iter()
             .map(|&Card { switch, host, numa, cache, .. }| Location { switch, host, numa, cache })
@@ -118,7 +144,12 @@ impl Roster {
         if reached == MAPPED {
             context.report.fell_back("single_copy", "the system refuses cross-memory attach to a rank");
         }
-        Ok(Self { peers, ..Self::new(context, key, rank, &locations, placement, reached == SINGLE_COPY) })
+        let numbers = cards.iter().map(|card| card.number).collect();
+        Ok(Self {
+            peers,
+            numbers,
+            ..Self::new(settings, key, rank, &locations, placement, reached == SINGLE_COPY)
+        })
     }
 }
 

@@ -1,0 +1,116 @@
+//! What users set. Each setting is declared once, in the table below, and from that come its variable, its MCA
+//! parameter, its key in a file, `tiercoll info --settings` and the manual's table.
+
+mod file;
+mod load;
+mod value;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use file::{FILE_VERSION, read_file};
+pub use load::{launcher_rank, warn_of_unknown_variables};
+pub use value::{Destination, LogFilter, Value};
+
+use crate::rules::Rule;
+use crate::text::Mistake;
+
+/// Who must agree on a setting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// All ranks use rank 0's value.
+    JobWide,
+    /// Each process uses its own.
+    Local,
+}
+
+/// A setting's declaration.
+pub struct Setting {
+    /// Its key in a file. Its variable is `TIERCOLL_NAME`, and its MCA parameter `coll_tiercoll_name`.
+    pub name: &'static str,
+    /// Who must agree on it.
+    pub scope: Scope,
+    /// Its value where nobody sets it.
+    pub default: &'static str,
+    help: &'static str,
+    read: fn(&mut Settings, &str, &str) -> Result<(), Mistake>,
+    show: fn(&Settings) -> String,
+}
+
+macro_rules! settings {
+    ($($(#[doc = $help:literal])+ $scope:ident $name:ident: $kind:ty = $default:literal,)*) => {
+        /// The settings of one process.
+        #[derive(Clone, Debug)]
+        pub struct Settings {
+            $($(#[doc = $help])+ pub $name: $kind,)*
+            /// Where each setting that is not at its default was last set, by name.
+            pub origins: BTreeMap<&'static str, String>,
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($name: Value::parse($default).expect("defaults are valid"),)* origins: BTreeMap::new() }
+            }
+        }
+
+        /// Every setting.
+        pub static ALL: &[Setting] = &[$(Setting {
+            name: stringify!($name),
+            scope: Scope::$scope,
+            default: $default,
+            help: concat!($($help),+),
+            read: |settings, text, origin| Value::parse(text).map(|value| settings.$name.layer(value, origin)),
+            show: |settings| settings.$name.show(),
+        },)*];
+    };
+}
+
+settings! {
+    /// Rules that choose algorithms, ahead of the built-in ones.
+    JobWide rules: Vec<Rule> = "",
+    /// A file of rules and settings, such as `tiercoll tune` writes.
+    Local rules_file: Option<PathBuf> = "",
+    /// The site's configuration file.
+    Local site_file: PathBuf = "/etc/tiercoll/config.toml",
+    /// Makes floating-point reductions independent of placement, count and rules.
+    JobWide reproducible: bool = "0",
+    /// Advances non-blocking calls on a thread, while the program computes.
+    Local progress_thread: bool = "0",
+    /// `1` has rank 0 print what ran at exit, and `FILE.json` has it write that file.
+    Local report: Option<Destination> = "0",
+    /// Adds the time in blocking calls, and the ranks that arrive late, to the report. It slows every call.
+    JobWide report_times: bool = "0",
+    /// Names the absent ranks once a call has waited this long, such as `30s`. `0` is never.
+    Local watchdog: Duration = "0",
+    /// What to log to standard error: a level such as `debug`, or a list such as `warn,tiercoll::shm=trace`.
+    Local log: Option<LogFilter> = "",
+    /// Stands in for the host's identity. Ranks with different values count as being on different nodes.
+    Local host_id: Option<String> = "",
+    /// This process's number in the job, for messages. Under Open MPI, MPICH and Slurm it is found by itself.
+    Local rank: Option<usize> = "",
+}
+
+impl Setting {
+    /// What it does, in a sentence or two.
+    pub fn help(&self) -> &'static str {
+        self.help.trim_start()
+    }
+
+    /// Its environment variable.
+    pub fn variable(&self) -> String {
+        format!("TIERCOLL_{}", self.name.to_uppercase())
+    }
+
+    /// Its value in `settings`, as text that sets it so.
+    pub fn value(&self, settings: &Settings) -> String {
+        (self.show)(settings)
+    }
+
+    /// Sets it from `text`, which was found at `origin`. Rules go ahead of those already there.
+    pub fn set(&self, settings: &mut Settings, text: &str, origin: &str) -> Result<(), String> {
+        (self.read)(settings, text.trim(), origin).map_err(|mistake| format!("{origin}: {mistake}"))?;
+        settings.origins.insert(self.name, origin.into());
+        Ok(())
+    }
+}
