@@ -1,0 +1,58 @@
+# Every target installs what it needs from Debian, through sudo for a user other than root.
+#   make demo        one MPI program with and without tiercoll, side by side
+#   make test        the Rust tests, then the whole-system tests on Debian's Open MPI
+#   make test-full   the tests that need root, further MPIs or long runs
+#   make bench       tiercoll against the other libraries; needs root
+#   make lint        formatters, linters and the documentation build
+
+APT := tests/bed/debian-packages
+VENV := target/venv/bin
+OPEN_MPI := openmpi-bin libopenmpi-dev python3
+CONTENDERS := ompi4+tiercoll floor ompi4 ompi5-ucc impi
+
+.PHONY: build demo test test-full bench lint rust peers
+.NOTPARALLEL:
+
+build: rust
+	cargo build --release
+
+demo: build
+	@$(APT) $(OPEN_MPI)
+	bench/compare/compare ompi4+tiercoll ompi4 --sizes 8,4096,262144,2097152
+
+test: build $(VENV)/pytest
+	@$(APT) $(OPEN_MPI) gfortran
+	cargo test --workspace
+	$(VENV)/pytest -m 'not full' $(PYTEST_FLAGS)
+
+test-full: peers build $(VENV)/pytest
+	@$(APT) quantum-espresso quantum-espresso-data scalapack-mpi-test hpcc
+	$(VENV)/pytest -m full $(PYTEST_FLAGS)
+
+bench: peers build
+	bench/compare/compare $(CONTENDERS)
+
+lint: rust $(VENV)/pytest
+	@$(APT) git shellcheck
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- -D warnings
+	RUSTDOCFLAGS='-D warnings' cargo doc --workspace --no-deps
+	git grep -lE '^#!/bin/(ba)?sh' -- ':!*.md' ':!*.rs' ':!*.py' | xargs shellcheck
+	$(VENV)/ruff format --check
+	$(VENV)/ruff check
+	$(VENV)/mypy
+
+rust:
+	@command -v cargo >/dev/null || { echo 'tiercoll needs Rust 1.89 or later, and cargo is not on PATH: see https://rustup.rs' >&2; exit 1; }
+	@$(APT) gcc libc6-dev
+
+peers:
+	@test "$$(id -u)" = 0 || { echo 'This target needs root: its jobs run in namespaces of their own.' >&2; exit 1; }
+	@$(APT) $(OPEN_MPI) gcc gfortran mpich libmpich-dev iproute2 python3-venv
+	tests/bed/peers install
+
+$(VENV)/pytest: tests/bed/requirements.txt
+	@$(APT) python3-venv
+	python3 -m venv target/venv
+	$(VENV)/pip install --quiet --disable-pip-version-check -r $<
+	@touch $@

@@ -1,0 +1,1 @@
+"""The test bed: builds MPI programs, launches them through `peers`, and reads tiercoll's report."""
