@@ -85,7 +85,9 @@ pub async fn allgather<R: Rank>(rank: &R, call: &Call<'_>, parameters: &Paramete
     };
     let find = |peer: usize| line.find(slices.get(placement.node_of(peer), 1), peer);
     let unpack = || {
-        (0..placement.ranks()).try_for_each(|peer| {
+        // In the order of the line, because a header is only where it seems if all lengths before it agree.
+        let peers = (node..placement.nodes()).chain(0..node).flat_map(|node| placement.ranks_on(node));
+        peers.map(|&peer| peer as usize).try_for_each(|peer| {
             let ((header, block), to) = (find(peer), call.recv.get(peer));
             let len = if varies { word(rank, header, 0) } else { to.len() };
             if len != to.len() {

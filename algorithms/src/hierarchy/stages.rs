@@ -32,7 +32,13 @@ pub async fn reduce<R: Rank>(
     output: Span,
 ) -> Result {
     if leaders.count == 1 && rank.members() <= FLAT {
-        return reduce_in_order(rank, call.element, leaders.first, operand(0), output).await;
+        let mut input = operand(0);
+        if input == output && rank.member() > 1 {
+            // Or else the stage would take new scratch memory for its partial results in every batch.
+            input = leaders.spare(output.len())?;
+            rank.copy(input, output);
+        }
+        return reduce_in_order(rank, call.element, leaders.first, input, output).await;
     } else if leaders.count == 1 {
         let relatives = rank.tree().relatives(rank.member(), leaders.first);
         return tree::reduce(rank, &relatives, &Call::new(Reduce, 0, call.element, operand(0), output)).await;
