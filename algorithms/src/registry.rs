@@ -123,5 +123,6 @@ registry! {
     Hybrid => network::hybrid,
     Direct => network::direct,
     Ordered => network::ordered,
+    GatheredFold => network::gathered_fold,
     LeftFold => network::left_fold,
 }

@@ -51,7 +51,9 @@ async fn reduce(rank: &impl Rank, call: &Call<'_>, parameters: &Parameters) -> R
                 .exchange(next.map(|next| (next, result)), previous.map(|previous| (previous, output)))
                 .await?
         }
-        Allreduce => knomial::run(rank, &Call::new(Bcast, last, 1, output, output), parameters).await?,
+        Allreduce => {
+            knomial::run(rank, &Call::new(Bcast, last, call.element, output, output), parameters).await?
+        }
         Reduce if call.root == last => {}
         Reduce => {
             group

@@ -8,6 +8,7 @@ pub mod circulant;
 pub mod direct;
 pub mod dissemination;
 pub mod double_tree;
+pub mod gathered_fold;
 pub mod hybrid;
 pub mod knomial;
 pub mod left_fold;
