@@ -1,6 +1,8 @@
 //! The subcommands, one module each.
 
 pub mod info;
+mod linkage;
+pub mod run;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;

@@ -1,0 +1,182 @@
+//! Our module on one communicator, and the modules beneath it, which get the calls that we pass on.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_int};
+use std::ptr::null;
+use std::sync::Once;
+
+use tiercoll_mpi::{Communicator, ENABLE_KEY, Handle, enables, host};
+
+use crate::ERROR;
+use crate::internals::internals;
+use crate::object::{self, Class, Header};
+use crate::slots::{self, BLOCKING, SLOTS};
+use crate::table::{self, Entry, Table};
+
+/// Where our part of a module starts: past the host's, which takes 584 to 600 bytes.
+const PRIVATE: usize = 640;
+
+/// The start of `mca_coll_base_module_t`.
+#[repr(C)]
+struct Base {
+    header: Header,
+    enable: unsafe extern "C" fn(usize, Handle) -> c_int,
+    slots: [usize; SLOTS],
+}
+
+/// Our part of a module.
+pub struct Module {
+    pub communicator: Communicator,
+    table: Cell<*mut Table>,
+    /// What the table held before us. We own a reference to each of these modules.
+    beneath: [Cell<Entry>; SLOTS],
+}
+
+thread_local! {
+    /// The module that this thread is enabling, which is not in its communicator's table yet.
+    static ENABLING: Cell<usize> = const { Cell::new(0) };
+}
+
+/// The record of our class.
+pub fn class(parent: *const Class, parent_bytes: usize) -> Class {
+    assert!(parent_bytes <= PRIVATE);
+    Class {
+        name: c"mca_coll_tiercoll_module_t".as_ptr(),
+        parent,
+        construct: None,
+        destruct: Some(destruct),
+        epoch: 0,
+        depth: 0,
+        constructors: null(),
+        destructors: null(),
+        size: PRIVATE + size_of::<Module>(),
+    }
+}
+
+/// A module for `communicator`, or 0.
+pub fn create(communicator: Handle) -> usize {
+    let class = internals().module;
+    // SAFETY: the memory has the class's size, which covers both parts.
+    unsafe {
+        let memory = libc::malloc((*class).size) as usize;
+        if memory != 0 {
+            object::construct(memory, class);
+            (&raw mut (*(memory as *mut Base)).enable).write(enable);
+            ((memory + PRIVATE) as *mut Module).write(Module {
+                communicator: Communicator::new(communicator),
+                table: Cell::default(),
+                beneath: std::array::from_fn(|_| Cell::default()),
+            });
+        }
+        memory
+    }
+}
+
+/// Takes each slot that a module of lower priority has filled. Those are enabled first.
+unsafe extern "C" fn enable(module: usize, communicator: Handle) -> c_int {
+    // SAFETY: the host passes our module and its communicator, whose table holds live modules.
+    unsafe {
+        let Some(table) = table::of(communicator).filter(|&table| (*table)[0].module != 0) else {
+            static SAID: Once = Once::new();
+            SAID.call_once(|| {
+                tiercoll_mpi::say("not in use: it found no other coll component to fall back on")
+            });
+            return ERROR;
+        };
+        let ours = Module::of(module);
+        ours.table.set(table);
+        for (slot, function) in slots::entries().into_iter().enumerate() {
+            let entry = (*table)[slot];
+            if entry.function != 0 {
+                object::retain(entry.module);
+                ours.beneath[slot].set(entry);
+                (*(module as *mut Base)).slots[slot] = function as usize;
+            }
+        }
+        ENABLING.set(module);
+        let subscribe = internals().functions.opal_infosubscribe_subscribe;
+        subscribe(communicator, ENABLE_KEY.as_ptr(), c"true".as_ptr(), follow_key);
+        ENABLING.set(0);
+    }
+    0
+}
+
+/// Takes a value of our info key, and gives the one that `MPI_Comm_get_info` is to show.
+unsafe extern "C" fn follow_key(
+    communicator: Handle,
+    _: *const c_char,
+    value: *const c_char,
+) -> *const c_char {
+    // SAFETY: the host passes a C string and a communicator that we were enabled on.
+    unsafe {
+        let is_ours =
+            |&module: &usize| module != 0 && (*(module as *const Header)).class == internals().module;
+        let listed =
+            table::of(communicator).into_iter().flat_map(|table| (*table).iter().map(|it| it.module));
+        let module = std::iter::once(ENABLING.get()).chain(listed).find(is_ours);
+        let Some((module, enabled)) = module.zip(enables(CStr::from_ptr(value))) else { return null() };
+        Module::of(module).communicator.set_enabled(enabled);
+        if enabled { null() } else { c"false".as_ptr() }
+    }
+}
+
+unsafe extern "C" fn destruct(module: usize) {
+    // SAFETY: the host calls this once, on our module, which owns these references.
+    unsafe {
+        for entry in Module::of(module).beneath.iter().map(Cell::get).filter(|entry| entry.module != 0) {
+            object::release(entry.module);
+        }
+        ((module + PRIVATE) as *mut Module).drop_in_place();
+    }
+}
+
+impl Module {
+    /// Our part of one of our modules, which must outlive the reference.
+    #[inline(always)]
+    pub unsafe fn of<'a>(module: usize) -> &'a Self {
+        // SAFETY: the caller's promise.
+        unsafe { &*((module + PRIVATE) as *const Self) }
+    }
+
+    /// Passes a call on to the module beneath us in `slot`.
+    ///
+    /// During a blocking call, the blocking slots are given back to the modules beneath. `coll/han` needs that: it
+    /// steps aside by replacing itself in the table and calling through it, which would otherwise loop through us.
+    ///
+    /// # Safety
+    /// The module is enabled, and the caller is making a collective call on its communicator.
+    #[inline]
+    pub unsafe fn pass_on(&self, slot: usize, call: impl FnOnce(Entry) -> c_int) -> c_int {
+        let beneath = self.beneath[slot].get();
+        if slot >= BLOCKING {
+            return call(beneath);
+        }
+        let (table, module) = (self.table.get(), std::ptr::from_ref(self) as usize - PRIVATE);
+        // SAFETY: MPI allows one blocking collective at a time on a communicator, and only those use these slots.
+        let lent: [bool; BLOCKING] = std::array::from_fn(|slot| unsafe { (*table)[slot].module } == module);
+        let swap = || {
+            for slot in (0..BLOCKING).filter(|&slot| lent[slot]) {
+                // SAFETY: as above. Each entry takes its reference along.
+                unsafe { (*table)[slot] = self.beneath[slot].replace((*table)[slot]) };
+            }
+        };
+        swap();
+        let code = call(beneath);
+        swap();
+        code
+    }
+
+    /// The allgather beneath us, for set-up. The safety rules are those of [`pass_on`](Self::pass_on).
+    pub unsafe fn allgather(&self, communicator: Handle, mine: &[u8], all: &mut [u8]) -> c_int {
+        type Allgather =
+            unsafe extern "C" fn(*const u8, c_int, Handle, *mut u8, c_int, Handle, Handle, usize) -> c_int;
+        let (len, byte) = (mine.len() as c_int, host().byte);
+        // SAFETY: the caller's promises; slot 0 has this type, and `all` has room for every rank's bytes.
+        unsafe {
+            self.pass_on(0, |Entry { function, module }| {
+                let allgather: Allgather = std::mem::transmute(function);
+                allgather(mine.as_ptr(), len, byte, all.as_mut_ptr(), len, byte, communicator, module)
+            })
+        }
+    }
+}

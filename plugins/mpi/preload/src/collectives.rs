@@ -1,0 +1,79 @@
+//! The collectives: blocking, non-blocking and persistent, with `int` counts and with large ones.
+
+use std::ffi::c_int;
+
+use tiercoll_mpi::Side::{Adjacent, Even, Typed, Varying};
+use tiercoll_mpi::{Arguments, Collective, Communicator, Handle, Outcome, host};
+
+use crate::shell::functions;
+use crate::{communicators, persistent, requests};
+
+/// Offers a call on the communicator in `word` to `attempt`, and else makes the `real` one.
+#[inline(always)]
+unsafe fn offer(
+    word: Handle,
+    attempt: impl FnOnce(&Communicator, Handle) -> Outcome,
+    real: impl FnOnce() -> c_int,
+) -> c_int {
+    // SAFETY: the program keeps its communicator alive during the call.
+    unsafe {
+        if let Some((communicator, handle)) = communicators::find(word) {
+            match attempt(communicator, handle) {
+                Outcome::Served(()) => return 0,
+                Outcome::Failed(code) => return communicators::raise(handle, code),
+                Outcome::Host => {}
+            }
+        }
+    }
+    real()
+}
+
+/// The host's allgather on a live communicator.
+pub unsafe fn allgather(communicator: Handle, mine: &[u8], all: &mut [u8]) -> c_int {
+    let (len, byte) = (mine.len() as c_int, host().byte);
+    // SAFETY: the caller's promise, and `all` has room for every rank's bytes.
+    unsafe {
+        (functions().MPI_Allgather)(mine.as_ptr(), len, byte, all.as_mut_ptr(), len, byte, communicator)
+    }
+}
+
+macro_rules! with_counts {
+    ($count:ty, $suffix:literal, $variant:ident $blocking:literal $nonblocking:literal
+        ($($name:ident: $type:ty),*) => ($($part:expr),*)) => {
+        const _: () = {
+            #[allow(dead_code, reason = "a barrier has no count")]
+            type Count = $count;
+            intercept!(concat!($blocking, $suffix), ($($name: $type,)* comm: Handle), |real| {
+                let arguments = Arguments::new(Collective::$variant, $($part),*);
+                offer(comm, #[inline(always)] |it, handle| it.run(&arguments, &|mine, all| allgather(handle, mine, all)), real)
+            });
+            intercept!(concat!($nonblocking, $suffix), ($($name: $type,)* comm: Handle, out: *mut u32), |real| {
+                let arguments = Arguments::new(Collective::$variant, $($part),*);
+                offer(comm, |it, handle| requests::start(it, handle, &arguments, out), real)
+            });
+            intercept!(
+                concat!($blocking, "_init", $suffix),
+                ($($name: $type,)* comm: Handle, info: Handle, out: *mut u32),
+                |real| {
+                    let arguments = Arguments::new(Collective::$variant, $($part),*);
+                    offer(comm, |it, handle| persistent::make(it, handle, &arguments, out), real)
+                }
+            );
+        };
+    };
+}
+
+/// One rank may call a large-count form while another calls the plain one, so both are ours.
+macro_rules! with_large_counts {
+    (Barrier $($rest:tt)*) => {};
+    ($($description:tt)*) => { with_counts!(i64, "_c", $($description)*); };
+}
+
+macro_rules! entry_points {
+    ($($variant:ident $blocking:literal $nonblocking:literal $parameters:tt => $parts:tt;)*) => {$(
+        with_counts!(c_int, "", $variant $blocking $nonblocking $parameters => $parts);
+        with_large_counts!($variant $blocking $nonblocking $parameters => $parts);
+    )*};
+}
+
+tiercoll_mpi::collectives!(entry_points);

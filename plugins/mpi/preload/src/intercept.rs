@@ -1,0 +1,108 @@
+//! Standing in front of an MPI function.
+//!
+//! Both of its names are defined, since some Fortran bindings call only `PMPI_`. A profiler that comes later in the
+//! search order is given each `MPI_` call first, and reaches us again through `PMPI_`.
+
+use std::ffi::{CString, c_int};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tiercoll_mpi::{Library, say};
+
+const UNKNOWN: usize = 1;
+
+/// The other definitions of one function, each found at its first use.
+pub struct Symbol {
+    /// Its name after `MPI_`.
+    name: &'static str,
+    host: AtomicUsize,
+    profiler: AtomicUsize,
+}
+
+impl Symbol {
+    pub const fn new(name: &'static str) -> Self {
+        Self { name, host: AtomicUsize::new(0), profiler: AtomicUsize::new(UNKNOWN) }
+    }
+
+    /// The host's definition, or a function that fails.
+    #[inline]
+    pub fn host(&self) -> usize {
+        match self.host.load(Relaxed) {
+            0 => self.find_host(),
+            address => address,
+        }
+    }
+
+    #[cold]
+    fn find_host(&self) -> usize {
+        /// Gives a code that is an error in every ABI.
+        extern "C" fn missing() -> c_int {
+            16
+        }
+        let Some(address) = Library::any_function(&format!("PMPI_{}", self.name)) else {
+            say(format_args!("the program called MPI_{}, which its MPI does not have", self.name));
+            return missing as *const () as usize;
+        };
+        self.host.store(address, Relaxed);
+        address
+    }
+
+    /// A later profiler's definition, or 0.
+    #[inline]
+    pub fn profiler(&self) -> usize {
+        match self.profiler.load(Relaxed) {
+            UNKNOWN => self.find_profiler(),
+            address => address,
+        }
+    }
+
+    #[cold]
+    fn find_profiler(&self) -> usize {
+        let name = format!("MPI_{}", self.name);
+        let own = Library::any_function(&name);
+        // SAFETY: the name is a C string.
+        let next =
+            unsafe { libc::dlsym(libc::RTLD_NEXT, CString::new(name).unwrap_or_default().as_ptr()) } as usize;
+        let profiler = if own == Some(next) { 0 } else { next };
+        self.profiler.store(profiler, Relaxed);
+        profiler
+    }
+}
+
+/// Defines `MPI_$name` and `PMPI_$name` as `$body`, in which `$real()` makes the same call on the host.
+///
+/// The body is an unsafe block, whose ground is that the program keeps MPI's rules for this function.
+macro_rules! intercept {
+    ($name:expr, ($($parameter:ident: $type:ty),*), |$real:ident| $body:expr) => {
+        const _: () = {
+            type Function = unsafe extern "C" fn($($type),*) -> std::ffi::c_int;
+            static SYMBOL: $crate::intercept::Symbol = $crate::intercept::Symbol::new($name);
+
+            #[inline(never)]
+            unsafe extern "C" fn serve($($parameter: $type),*) -> std::ffi::c_int {
+                // SAFETY: the host's function has this type, and see above.
+                unsafe {
+                    let $real = move || std::mem::transmute::<usize, Function>(SYMBOL.host())($($parameter),*);
+                    $body
+                }
+            }
+
+            #[unsafe(export_name = concat!("PMPI_", $name))]
+            unsafe extern "C" fn inner($($parameter: $type),*) -> std::ffi::c_int {
+                // SAFETY: see above.
+                unsafe { serve($($parameter),*) }
+            }
+
+            #[unsafe(export_name = concat!("MPI_", $name))]
+            unsafe extern "C" fn outer($($parameter: $type),*) -> std::ffi::c_int {
+                // SAFETY: a profiler's function has this type, and see above.
+                unsafe {
+                    match SYMBOL.profiler() {
+                        0 => serve($($parameter),*),
+                        profiler => std::mem::transmute::<usize, Function>(profiler)($($parameter),*),
+                    }
+                }
+            }
+        };
+    };
+}

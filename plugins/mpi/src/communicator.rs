@@ -1,0 +1,360 @@
+//! A communicator's calls, from their arguments to a team or back to the host.
+
+use std::cell::UnsafeCell;
+use std::ffi::{CStr, c_int};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use tiercoll::transport::Channel;
+use tiercoll::{Bootstrap, Collective, Error, Query, Reason, Team};
+
+use crate::link::{self, HostLink};
+use crate::packing::Direction;
+use crate::process::context;
+use crate::request::{Completion, Job, Persistent, Request};
+use crate::resolve::{Resolved, Resolver, Staging, Stop};
+use crate::{Arguments, Handle, Host, Result, host};
+
+/// The info key that switches tiercoll off for one communicator.
+pub const ENABLE_KEY: &CStr = c"tiercoll_enable";
+
+/// How many finished non-blocking calls a communicator keeps for their memory.
+const SPARE_JOBS: usize = 4;
+
+/// What a value of [`ENABLE_KEY`] means, or `None` after saying that it means nothing.
+pub fn enables(value: &CStr) -> Option<bool> {
+    match value.to_string_lossy().trim().to_ascii_lowercase().as_str() {
+        "true" | "1" | "yes" | "on" => Some(true),
+        "false" | "0" | "no" | "off" => Some(false),
+        _ => {
+            crate::say(format_args!(
+                "ignoring the info key {ENABLE_KEY:?}: {value:?} is neither true nor false"
+            ));
+            None
+        }
+    }
+}
+
+/// The host's own allgather of bytes on the communicator. It gives an MPI error code.
+pub type Allgather<'a> = &'a dyn Fn(&[u8], &mut [u8]) -> c_int;
+
+/// What became of a call.
+pub enum Outcome<T = ()> {
+    /// tiercoll took it.
+    Served(T),
+    /// The plugin must pass it to the host, as all other ranks do.
+    Host,
+    /// It failed with this MPI error code, which no error handler has seen.
+    Failed(c_int),
+}
+
+impl<T> Outcome<T> {
+    /// Goes on with a call that was taken. `next` may fail with an MPI error code.
+    #[inline(always)]
+    pub fn and_then(self, next: impl FnOnce(T) -> Result<(), c_int>) -> Outcome {
+        match self {
+            Self::Served(value) => next(value).map_or_else(Outcome::Failed, Outcome::Served),
+            Self::Host => Outcome::Host,
+            Self::Failed(code) => Outcome::Failed(code),
+        }
+    }
+}
+
+/// tiercoll's side of an MPI communicator. Making and dropping one calls nothing of the host's.
+pub struct Communicator {
+    handle: Handle,
+    enabled: AtomicBool,
+    /// MPI orders the collective calls on a communicator, so only one thread at a time is here.
+    state: UnsafeCell<State>,
+}
+
+// SAFETY: see `state`.
+unsafe impl Sync for Communicator {}
+// SAFETY: nothing in it belongs to a thread.
+unsafe impl Send for Communicator {}
+
+#[derive(Default)]
+struct State {
+    rank: usize,
+    /// 0 until the first call, and for an intercommunicator.
+    ranks: usize,
+    /// `None` until set-up.
+    team: Option<Result<Team, Reason>>,
+    staging: Staging,
+    jobs: Vec<Arc<Job>>,
+}
+
+impl Communicator {
+    /// The side of the communicator that has `handle`.
+    pub fn new(handle: Handle) -> Self {
+        Self { handle, enabled: true.into(), state: UnsafeCell::default() }
+    }
+
+    /// Follows the info key [`ENABLE_KEY`].
+    pub fn set_enabled(&self, enabled: bool) {
+        self.enabled.store(enabled, Relaxed);
+    }
+
+    /// Makes a blocking call.
+    ///
+    /// # Safety
+    /// The arguments are what MPI demands of a program, or null or out of range. No other thread is making a
+    /// collective call on the communicator.
+    #[inline(always)]
+    pub unsafe fn run(&self, arguments: &Arguments, allgather: Allgather) -> Outcome {
+        let (host, mut bytes) = (host(), 0);
+        // SAFETY: the caller's promises, here and below.
+        let result = guarded(
+            #[inline(always)]
+            || unsafe {
+                let state = &mut *self.state.get();
+                self.admit(state)?;
+                let resolved =
+                    self.resolver(host, state.rank, state.ranks, &mut state.staging).resolve(arguments)?;
+                bytes = resolved.bytes;
+                if resolved.is_empty() {
+                    return Ok(());
+                }
+                let team = self.team(&mut state.team, (state.rank, state.ranks), allgather)?;
+                let staging = &state.staging;
+                let (call, reduction) = (resolved.call(staging), resolved.reduction(staging));
+                let (plan, plain) = (team.plan(&Query::new(&call, &reduction))?, staging.is_plain());
+                if !plain {
+                    staging.convert(Direction::Pack, self.handle)?;
+                }
+                team.run(plan, &call, reduction)?;
+                if !plain {
+                    staging.convert(Direction::Unpack, self.handle)?;
+                }
+                Ok(())
+            },
+        );
+        // SAFETY: the closure's borrow has ended.
+        let staging = unsafe { &mut (*self.state.get()).staging };
+        if !staging.is_plain() {
+            staging.clear();
+        }
+        match result {
+            Ok(()) => Outcome::Served(()),
+            Err(stop) => conclude(stop, arguments.collective, bytes),
+        }
+    }
+
+    /// Readies a non-blocking call, which the plugin then starts with its own request.
+    ///
+    /// # Safety
+    /// As for [`run`](Self::run), until the result is started.
+    #[inline(always)]
+    pub unsafe fn prepare(&self, arguments: &Arguments, completion: Completion) -> Outcome<Request<'_>> {
+        if host().shell.lacks_progress_hook().is_some() && !context().report.is_on() {
+            return Outcome::Host;
+        }
+        let mut bytes = 0;
+        // SAFETY: the caller's promises, here and below.
+        let result = guarded(
+            #[inline(always)]
+            || unsafe {
+                let state = &mut *self.state.get();
+                self.admit(state)?;
+                let mut job = spare_job(&mut state.jobs);
+                let place = (state.rank, state.ranks);
+                let resolved = self.fill(&mut job, place, arguments)?;
+                bytes = resolved.bytes;
+                if resolved.is_empty() {
+                    return Ok(Request { work: None, completion, spares: None });
+                }
+                // Set-up would wait for the other ranks, which a non-blocking call may not do.
+                if state.team.is_none() && state.ranks > 1 {
+                    return Err(
+                        "a non-blocking call came before the communicator's first blocking one".into()
+                    );
+                }
+                let team =
+                    self.team(&mut state.team, place, &|_, _| unreachable!("one rank exchanges nothing"))?;
+                let plan = Job::plan(&mut job, team, self.handle, resolved, completion)?;
+                let spares = Some(&mut state.jobs).filter(|jobs| jobs.len() < SPARE_JOBS);
+                Ok(Request { work: Some((team, plan, job)), completion, spares })
+            },
+        );
+        result.map_or_else(|stop| conclude(stop, arguments.collective, bytes), Outcome::Served)
+    }
+
+    /// Makes a persistent request. It gets a team of its own, since ranks may start such requests in different
+    /// orders. MPI defines initialisation as non-local and ordered like any collective, so it may block.
+    ///
+    /// # Safety
+    /// As for [`run`](Self::run).
+    #[inline(never)]
+    pub unsafe fn persist(
+        &self,
+        arguments: &Arguments,
+        allgather: Allgather,
+        completion: Completion,
+    ) -> Outcome<Persistent> {
+        let mut bytes = 0;
+        // SAFETY: the caller's promises, here and below.
+        let result = guarded(|| unsafe {
+            let state = &mut *self.state.get();
+            self.admit(state)?;
+            let (mut job, place) = (Arc::<Job>::default(), (state.rank, state.ranks));
+            let resolved = self.fill(&mut job, place, arguments)?;
+            bytes = resolved.bytes;
+            if resolved.is_empty() {
+                return Ok(Persistent { work: None, completion });
+            }
+            // Asking the communicator's own team first spares a set-up for a call that the rules leave out.
+            Job::query(&job, resolved, self.team(&mut state.team, place, allgather)?)?;
+            let team = self.join(place, allgather)?;
+            let plan = Job::plan(&mut job, &team, self.handle, resolved, completion)?;
+            Job::make_persistent(&mut job);
+            Ok(Persistent { work: Some((team, plan, job)), completion })
+        });
+        result.map_or_else(|stop| conclude(stop, arguments.collective, bytes), Outcome::Served)
+    }
+
+    /// Resolves a call that does not block into `job`, which nothing else holds.
+    #[inline(always)]
+    unsafe fn fill(
+        &self,
+        job: &mut Arc<Job>,
+        place: (usize, usize),
+        arguments: &Arguments,
+    ) -> Result<Resolved, Stop> {
+        let host = host();
+        // SAFETY: the caller's promise.
+        let resolved =
+            unsafe { self.resolver(host, place.0, place.1, Job::staging(job)).resolve(arguments) }?;
+        host.shell.lacks_progress_hook().map_or(Ok(resolved), |reason| Err(reason.into()))
+    }
+
+    #[inline(always)]
+    fn resolver<'a>(
+        &self,
+        host: &'a Host,
+        rank: usize,
+        ranks: usize,
+        staging: &'a mut Staging,
+    ) -> Resolver<'a> {
+        Resolver { host, communicator: self.handle, rank, ranks, staging }
+    }
+
+    /// Checks that the communicator is one to serve.
+    #[inline(always)]
+    fn admit(&self, state: &mut State) -> Result<(), Reason> {
+        if !self.enabled.load(Relaxed) {
+            return Err("switched off by the info key tiercoll_enable");
+        }
+        if state.ranks == 0 { self.introduce(state) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn introduce(&self, state: &mut State) -> Result<(), Reason> {
+        let (mpi, [mut inter, mut rank, mut ranks]) = (&host().mpi, [0; 3]);
+        // SAFETY: the communicator is alive, and the pointers are to `int`s.
+        unsafe {
+            if (mpi.Comm_test_inter)(self.handle, &mut inter) != 0 || inter != 0 {
+                return Err("the communicator is an intercommunicator");
+            }
+            (mpi.Comm_rank)(self.handle, &mut rank);
+            (mpi.Comm_size)(self.handle, &mut ranks);
+        }
+        (state.rank, state.ranks) = (rank as usize, ranks as usize);
+        Ok(())
+    }
+
+    /// The communicator's team, which the first call that asks sets up.
+    #[inline(always)]
+    fn team<'a>(
+        &self,
+        team: &'a mut Option<Result<Team, Reason>>,
+        place: (usize, usize),
+        allgather: Allgather,
+    ) -> Result<&'a Team, Reason> {
+        team.get_or_insert_with(|| self.join(place, allgather)).as_ref().map_err(|reason| *reason)
+    }
+
+    #[cold]
+    fn join(&self, (rank, ranks): (usize, usize), allgather: Allgather) -> Result<Team, Reason> {
+        if ranks > 1 && self.spans_jobs() {
+            return Err("the communicator has processes of another job, which may not have loaded tiercoll");
+        }
+        link::free_retired();
+        Team::join(context(), &Members { communicator: self.handle, rank, ranks, allgather })
+    }
+
+    /// Whether any member is outside this process's world. If one is, every member finds one.
+    fn spans_jobs(&self) -> bool {
+        let (host, [mut ours, mut world, mut others], mut count) = (host(), [0; 3], 0);
+        if host.shell.may_span_jobs() && host.has_world() {
+            // SAFETY: both communicators are alive, and each group is freed once.
+            unsafe {
+                (host.mpi.Comm_group)(self.handle, &mut ours);
+                (host.mpi.Comm_group)(host.world, &mut world);
+                (host.mpi.Group_difference)(ours, world, &mut others);
+                (host.mpi.Group_size)(others, &mut count);
+                for mut group in [ours, world, others].into_iter().take(if count > 0 { 3 } else { 2 }) {
+                    (host.mpi.Group_free)(&mut group);
+                }
+            }
+        }
+        count > 0
+    }
+}
+
+/// A job that nothing else holds.
+#[inline]
+fn spare_job(jobs: &mut Vec<Arc<Job>>) -> Arc<Job> {
+    match jobs.iter().position(|job| Arc::strong_count(job) == 1) {
+        Some(index) => jobs.swap_remove(index),
+        None => Arc::default(),
+    }
+}
+
+/// Turns a panic, which has printed its own message, into a failure.
+#[inline(always)]
+fn guarded<T>(work: impl FnOnce() -> Result<T, Stop>) -> Result<T, Stop> {
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err(Error::Failed("an internal error".into()).into()))
+}
+
+#[cold]
+fn conclude<T>(stop: Stop, collective: Collective, bytes: usize) -> Outcome<T> {
+    match stop {
+        Stop::Host(reason) => {
+            context().report.left_to_host(collective, reason, bytes);
+            Outcome::Host
+        }
+        Stop::Failed(error) => Outcome::Failed(host().error_code(&error)),
+    }
+}
+
+/// A communicator's ranks, while they set a team up.
+struct Members<'a> {
+    communicator: Handle,
+    rank: usize,
+    ranks: usize,
+    allgather: Allgather<'a>,
+}
+
+impl Bootstrap for Members<'_> {
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
+    fn ranks(&self) -> usize {
+        self.ranks
+    }
+
+    fn allgather(&self, mine: &[u8], all: &mut [u8]) -> Result<(), Reason> {
+        if (self.allgather)(mine, all) == 0 {
+            Ok(())
+        } else {
+            Err("the host's allgather failed during set-up")
+        }
+    }
+
+    fn channel(&self) -> Result<Box<dyn Channel>, Reason> {
+        Ok(Box::new(HostLink::open(self.communicator, self.rank, self.ranks)?))
+    }
+}

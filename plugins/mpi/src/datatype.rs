@@ -1,0 +1,114 @@
+//! What is known about a datatype, for as long as it lives.
+
+use std::ffi::c_int;
+
+use tiercoll::Element;
+
+use crate::{Handle, HandleMap, LazyHandle, host, never_copy, typemap};
+
+static LAYOUTS: HandleMap<Layout, 256> = HandleMap::new();
+/// The attribute whose deletion tells of a type's end, before its handle can name another.
+static KEY: LazyHandle = LazyHandle::new();
+
+/// Where one element of a datatype lies in memory.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Layout {
+    pub handle: Handle,
+    /// Its bytes when packed.
+    pub size: usize,
+    /// The distance to the next element.
+    pub extent: isize,
+    /// The offset of its lowest byte, and the distance from there past its highest.
+    pub offset: isize,
+    pub reach: usize,
+    /// Whether its bytes lie in one run, in the order that they are packed in.
+    pub compact: bool,
+    pub predefined: bool,
+    /// Whether it is predefined or a duplicate of such a type.
+    pub basic: bool,
+    /// What the kernels take it for. The element's size is the type's extent.
+    pub element: Option<Element>,
+}
+
+impl Layout {
+    /// Stands in for the type of a block with no elements.
+    pub const NOTHING: Self = Self {
+        handle: 0,
+        size: 0,
+        extent: 0,
+        offset: 0,
+        reach: 0,
+        compact: true,
+        predefined: true,
+        basic: false,
+        element: None,
+    };
+
+    /// The layout of `handle`, or `None` if that is not a datatype.
+    ///
+    /// # Safety
+    /// The datatype lives while the reference is in use.
+    #[inline]
+    pub unsafe fn of(handle: Handle) -> Option<&'static Self> {
+        // SAFETY: an entry is removed only at its type's end.
+        unsafe { LAYOUTS.get(handle).or_else(|| learn(handle)) }
+    }
+
+    /// Whether `count` elements are their own packed form.
+    #[inline]
+    pub fn is_dense(&self, count: usize) -> bool {
+        self.compact && (self.extent == self.size as isize || count == 1) || count == 0 || self.size == 0
+    }
+
+    /// The address of element `index` of a buffer. `MPI_BOTTOM` and negative extents need no special care.
+    #[inline]
+    pub fn at(&self, buffer: usize, index: isize) -> usize {
+        buffer.wrapping_add_signed(index.wrapping_mul(self.extent))
+    }
+
+    /// The lowest byte of the element at `address`.
+    #[inline]
+    pub fn start(&self, address: usize) -> usize {
+        address.wrapping_add_signed(self.offset)
+    }
+}
+
+#[cold]
+unsafe fn learn(handle: Handle) -> Option<&'static Layout> {
+    let host = host();
+    if handle == 0 || handle == host.null_datatype {
+        return None;
+    }
+    let layout = typemap::measure(handle)?;
+    if LAYOUTS.insert(handle, layout) && !layout.predefined {
+        let key = KEY.get(|| {
+            let mut key = 0;
+            // SAFETY: the callbacks have the types that MPI asks for.
+            unsafe { (host.mpi.Type_create_keyval)(never_copy, forget, &mut key, 0) };
+            key as u32 as Handle
+        });
+        // SAFETY: the type is alive.
+        if unsafe { (host.mpi.Type_set_attr)(handle, key as c_int, 0) } != 0 {
+            LAYOUTS.remove(handle);
+        }
+    }
+    // SAFETY: the caller's promise.
+    unsafe { LAYOUTS.get(handle) }
+}
+
+extern "C" fn forget(handle: Handle, _: c_int, _: usize, _: usize) -> c_int {
+    LAYOUTS.remove(host().handle(handle));
+    0
+}
+
+/// The layout of a type that a call has used, without learning it otherwise.
+pub(crate) fn known(handle: Handle) -> Option<Layout> {
+    // SAFETY: the callers hold the type, and the entry is copied at once.
+    unsafe { LAYOUTS.get(handle).copied() }
+}
+
+/// Forgets every type, when MPI has ended.
+pub(crate) fn forget_all() {
+    LAYOUTS.drain().for_each(drop);
+    KEY.take();
+}

@@ -1,0 +1,34 @@
+//! The front end that the Open MPI component and the preload library share.
+//!
+//! A plugin turns a call's C parameters into [`Arguments`] with [`collectives!`] and gives them to its
+//! [`Communicator`], which resolves them to packed bytes and runs the engine, or answers [`Outcome::Host`].
+//! Nothing here needs an MPI at build time: the host's functions and constants are found in the process.
+
+mod abi;
+mod arguments;
+mod communicator;
+mod datatype;
+mod handles;
+mod host;
+mod library;
+mod link;
+mod operator;
+mod packing;
+mod process;
+mod request;
+mod resolve;
+mod tag;
+mod typemap;
+
+pub use abi::{Family, Handle};
+pub use arguments::{Arguments, Numbers, Side};
+pub use communicator::{Allgather, Communicator, ENABLE_KEY, Outcome, enables};
+pub use handles::{HandleMap, LazyHandle};
+pub use host::{Host, Kept, Object, Shell, Status, host, never_copy};
+pub use library::Library;
+pub use process::{finish, prepare_to_finish, progress};
+pub use request::{Completion, Persistent, Request};
+pub use tiercoll::text::say;
+pub use tiercoll::{Collective, Reason, settings};
+
+type Result<T = (), E = tiercoll::Error> = std::result::Result<T, E>;

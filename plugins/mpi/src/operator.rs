@@ -1,0 +1,171 @@
+//! A reduction's operation: one of the kernels, or the host's `MPI_Reduce_local`.
+
+use std::cell::RefCell;
+use std::ffi::c_int;
+
+use tiercoll::{Combine, Element, Error, Kernel, Op, Reason, Reduction, Span};
+
+use crate::datatype::Layout;
+use crate::packing::{Buffer, Direction, convert};
+use crate::{Handle, HandleMap, Result, host};
+
+static PREDEFINED: HandleMap<Option<Op>, 32> = HandleMap::new();
+
+/// About how much of a vector is given to the host at once, so that the copies stay in cache.
+const BATCH: usize = 64 << 10;
+/// The strictest alignment of a predefined type.
+const ALIGNMENT: usize = 16;
+
+/// Notes a predefined operation's handle.
+pub(crate) fn declare(handle: Handle, op: Option<Op>) {
+    PREDEFINED.insert(handle, op);
+}
+
+/// How a call combines elements.
+#[derive(Clone, Copy)]
+pub(crate) enum Operator {
+    None,
+    Kernel(Kernel, Element, Op),
+    /// By the [`HostOperator`] that was made for the call.
+    Host,
+}
+
+impl Operator {
+    /// The way to apply `handle` to `layout`. What MPI does not define is left to the host, which knows its own
+    /// extensions and errors; all ranks give the same type and operation, so they agree.
+    #[inline]
+    pub fn choose(
+        handle: Handle,
+        layout: &Layout,
+        communicator: Handle,
+        custom: &mut Option<HostOperator>,
+    ) -> Result<Self, Reason> {
+        const UNDEFINED: Reason = "MPI does not define the operation on the type";
+        // SAFETY: no entry is ever removed.
+        let op = match unsafe { PREDEFINED.get(handle) } {
+            Some(op) => Some(op.ok_or(UNDEFINED)?),
+            None => None,
+        };
+        match (op, layout.element) {
+            (Some(op), Some(element)) => {
+                Ok(Self::Kernel(Kernel::find(element, op).ok_or(UNDEFINED)?, element, op))
+            }
+            (Some(_), None) if !layout.basic => Err(UNDEFINED),
+            _ => HostOperator::make(handle, op, layout, communicator, custom)
+                .then_some(Self::Host)
+                .ok_or(UNDEFINED),
+        }
+    }
+
+    /// The engine's view of it.
+    #[inline]
+    pub fn reduction(self, custom: &Option<HostOperator>) -> Reduction<'_> {
+        match (self, custom) {
+            (Self::Kernel(kernel, element, op), _) => Reduction::Kernel(kernel, element, op),
+            (Self::Host, Some(custom)) => Reduction::Custom(custom),
+            _ => Reduction::None,
+        }
+    }
+}
+
+/// A user operation, or a predefined one on a type that has no kernel.
+pub(crate) struct HostOperator {
+    pub handle: Handle,
+    pub op: Option<Op>,
+    pub layout: Layout,
+    commutes: bool,
+    communicator: Handle,
+    /// The first failure, which [`Combine`] has no way to return.
+    pub failure: RefCell<Option<Error>>,
+}
+
+impl HostOperator {
+    #[inline(never)]
+    fn make(
+        handle: Handle,
+        op: Option<Op>,
+        layout: &Layout,
+        communicator: Handle,
+        to: &mut Option<Self>,
+    ) -> bool {
+        let mut commutes = 0;
+        // SAFETY: the pointer is to an `int`.
+        let valid = handle != 0 && unsafe { (host().mpi.Op_commutative)(handle, &mut commutes) } == 0;
+        let (commutes, failure) = (commutes != 0, RefCell::default());
+        *to = valid.then_some(Self { handle, op, layout: *layout, commutes, communicator, failure });
+        valid
+    }
+
+    /// Sets the `count` typed elements at `right` to `left ∘ right`.
+    unsafe fn reduce(&self, left: usize, right: usize, count: usize) -> Result {
+        let host = host();
+        // SAFETY: the caller passes buffers of that many elements, which are at most a batch.
+        let code =
+            unsafe { (host.mpi.Reduce_local)(left, right, count as c_int, self.layout.handle, self.handle) };
+        host.check("MPI_Reduce_local", code)
+    }
+
+    /// Like [`Combine::combine`], for at most a batch.
+    unsafe fn combine_batch(&self, to: Span, left: Span, right: Span) -> Result {
+        let (layout, count) = (&self.layout, to.len() / self.layout.size);
+        let typed = |span: Span| span.address().wrapping_sub(layout.offset as usize);
+        // A compiler may assume the alignment of the user's type, and no type's exceeds a factor of its size.
+        let alignment = 1 << (layout.size | ALIGNMENT).trailing_zeros();
+        let aligned = (typed(to) | typed(left)).is_multiple_of(alignment);
+        // SAFETY: the spans are the caller's, and each buffer covers every byte of `count` typed elements.
+        unsafe {
+            if layout.is_dense(count) && aligned && to != left {
+                std::ptr::copy(right.address() as *const u8, to.address() as *mut u8, to.len());
+                return self.reduce(typed(left), typed(to), count);
+            }
+            let last = layout.extent * (count as isize - 1);
+            let lowest = layout.offset + last.min(0);
+            // A user's function may assign whole structures, whose padding lies past the last byte of data.
+            let room = layout.reach.max(layout.extent.unsigned_abs()) + last.unsigned_abs() + 2 * ALIGNMENT;
+            let room = room.next_multiple_of(ALIGNMENT);
+            let buffer = Buffer::new(2 * room)?;
+            let first = buffer.0.address().wrapping_sub(lowest as usize & !(ALIGNMENT - 1));
+            let second = first.wrapping_add(room);
+            self.convert(Direction::Unpack, first, left)?;
+            self.convert(Direction::Unpack, second, right)?;
+            self.reduce(first, second, count)?;
+            self.convert(Direction::Pack, second, to)
+        }
+    }
+
+    unsafe fn convert(&self, direction: Direction, buffer: usize, packed: Span) -> Result {
+        let (typed, flat) = (self.layout.start(buffer) as *mut u8, packed.address() as *mut u8);
+        // SAFETY: the caller passes a typed buffer with the elements of `packed`, apart from it.
+        unsafe {
+            match (self.layout.is_dense(packed.len() / self.layout.size), direction) {
+                (true, Direction::Pack) => flat.copy_from_nonoverlapping(typed, packed.len()),
+                (true, Direction::Unpack) => flat.copy_to_nonoverlapping(typed, packed.len()),
+                (false, _) => convert(direction, buffer, &self.layout, packed, self.communicator)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Combine for HostOperator {
+    unsafe fn combine(&self, to: Span, left: Span, right: Span) {
+        let Layout { size, extent, .. } = self.layout;
+        let batch = (BATCH / size.max(extent.unsigned_abs())).max(1) * size;
+        let mut failure = self.failure.borrow_mut();
+        for index in 0..to.chunks(batch) {
+            if failure.is_none() {
+                let [to, left, right] = [to, left, right].map(|span| span.chunk(index, batch));
+                // SAFETY: they are matching parts of the caller's spans.
+                *failure = unsafe { self.combine_batch(to, left, right) }.err();
+            }
+        }
+    }
+
+    fn commutes(&self) -> bool {
+        self.commutes
+    }
+
+    fn op(&self) -> Option<Op> {
+        self.op
+    }
+}

@@ -1,0 +1,180 @@
+//! Non-blocking and persistent calls, which keep all that they use.
+
+use std::cell::UnsafeCell;
+use std::ffi::c_int;
+use std::sync::Arc;
+
+use tiercoll::{Call, Operation, Plan, Query, Reason, Reduction, Team};
+
+use crate::packing::Direction;
+use crate::resolve::{Resolved, Staging, Stop};
+use crate::{Handle, Kept, Result, host};
+
+/// A plugin's function that completes one of its requests, given its word for it and an MPI error code.
+pub type Completion = unsafe fn(usize, c_int);
+
+/// One call that does not block. Only the thread that starts it and then the one that completes it write to it.
+#[derive(Default)]
+pub(crate) struct Job(UnsafeCell<Details>);
+
+// SAFETY: the engine's queue orders a start before the run and the completion, and the host's request orders the
+// completion before the next start.
+unsafe impl Sync for Job {}
+// SAFETY: nothing in it belongs to a thread.
+unsafe impl Send for Job {}
+
+#[derive(Default)]
+struct Details {
+    staging: Staging,
+    planned: Option<(Resolved, Completion)>,
+    communicator: Handle,
+    kept: Vec<Kept>,
+    persistent: bool,
+    /// The plugin's word for the request that is under way.
+    token: usize,
+}
+
+impl Job {
+    #[inline]
+    fn details(job: &mut Arc<Self>) -> &mut Details {
+        Arc::get_mut(job).expect("a job is shared only once it starts").0.get_mut()
+    }
+
+    #[inline]
+    pub fn staging(job: &mut Arc<Self>) -> &mut Staging {
+        &mut Self::details(job).staging
+    }
+
+    pub fn make_persistent(job: &mut Arc<Self>) {
+        Self::details(job).persistent = true;
+    }
+
+    /// The plan that `team` has for the call that was resolved into this job.
+    #[inline]
+    pub fn query(&self, resolved: Resolved, team: &Team) -> Result<Plan, Reason> {
+        // SAFETY: the job has not started, so no other thread has it.
+        let staging = unsafe { &(*self.0.get()).staging };
+        team.plan(&Query::new(&resolved.call(staging), &resolved.reduction(staging))).copied()
+    }
+
+    /// Plans the call, and keeps the objects that the program may free before it ends.
+    #[inline]
+    pub fn plan(
+        job: &mut Arc<Self>,
+        team: &Team,
+        communicator: Handle,
+        resolved: Resolved,
+        completion: Completion,
+    ) -> Result<Plan, Stop> {
+        let (plan, details) = (job.query(resolved, team)?, Self::details(job));
+        (details.planned, details.communicator) = (Some((resolved, completion)), communicator);
+        if !details.staging.is_plain() {
+            for object in details.staging.objects(communicator) {
+                let kept = host().shell.keep(object).map_err(|code| host().failure("keeping a handle", code));
+                details.kept.push(kept?);
+            }
+        }
+        Ok(plan)
+    }
+
+    /// Starts the job, which is not under way, on buffers that stay valid until it completes.
+    unsafe fn start(self: Arc<Self>, team: &Team, plan: &Plan, token: usize) {
+        // SAFETY: the caller's promises, and the job keeps its types.
+        unsafe {
+            (*self.0.get()).token = token;
+            match self.convert(Direction::Pack) {
+                Ok(()) => team.start(plan, self),
+                failure => self.complete(failure),
+            }
+        }
+    }
+
+    unsafe fn convert(&self, direction: Direction) -> Result {
+        // SAFETY: the caller is the job's starter or completer, while its buffers are valid.
+        unsafe {
+            let Details { staging, communicator, .. } = &*self.0.get();
+            if staging.is_plain() { Ok(()) } else { staging.convert(direction, *communicator) }
+        }
+    }
+
+    fn planned(&self) -> (&(Resolved, Completion), &Staging) {
+        // SAFETY: neither field is written between the start and the completion.
+        let details = unsafe { &*self.0.get() };
+        (details.planned.as_ref().expect("a job is planned before it starts"), &details.staging)
+    }
+}
+
+impl Operation for Job {
+    fn call(&self) -> Call<'_> {
+        let ((resolved, _), staging) = self.planned();
+        resolved.call(staging)
+    }
+
+    fn reduction(&self) -> Reduction<'_> {
+        let ((resolved, _), staging) = self.planned();
+        resolved.reduction(staging)
+    }
+
+    fn complete(&self, result: Result) {
+        let completion = self.planned().0.1;
+        // SAFETY: the engine is done with the job, and the program has its buffers back only after `completion`.
+        unsafe {
+            let result = result.and_then(|()| self.convert(Direction::Unpack));
+            let details = &mut *self.0.get();
+            if !details.persistent && !details.staging.is_plain() {
+                details.staging.clear();
+                details.kept.clear();
+            }
+            completion(details.token, result.map_or_else(|error| host().error_code(&error), |()| 0));
+        }
+    }
+}
+
+/// A non-blocking call that is ready to start.
+#[must_use = "the other ranks will start theirs"]
+pub struct Request<'a> {
+    /// `None` if there is nothing to do.
+    pub(crate) work: Option<(&'a Team, Plan, Arc<Job>)>,
+    pub(crate) completion: Completion,
+    pub(crate) spares: Option<&'a mut Vec<Arc<Job>>>,
+}
+
+impl Request<'_> {
+    /// Starts the call. Its completion is given `token`, perhaps before this returns or on another thread.
+    ///
+    /// # Safety
+    /// The buffers stay valid until then, and the completion may be called with `token`.
+    pub unsafe fn start(self, token: usize) {
+        // SAFETY: the caller's promises.
+        unsafe {
+            let Some((team, plan, job)) = self.work else { return (self.completion)(token, 0) };
+            if let Some(spares) = self.spares {
+                spares.push(job.clone());
+            }
+            job.start(team, &plan, token);
+        }
+    }
+}
+
+/// A call that can be started again and again.
+pub struct Persistent {
+    /// `None` if there is nothing to do.
+    pub(crate) work: Option<(Team, Plan, Arc<Job>)>,
+    pub(crate) completion: Completion,
+}
+
+impl Persistent {
+    /// Starts the call.
+    ///
+    /// # Safety
+    /// As for [`Request::start`], and its last start has completed.
+    pub unsafe fn start(&self, token: usize) {
+        // SAFETY: the caller's promises.
+        unsafe {
+            match &self.work {
+                Some((team, plan, job)) => job.clone().start(team, plan, token),
+                None => (self.completion)(token, 0),
+            }
+        }
+    }
+}
