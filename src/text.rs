@@ -52,15 +52,23 @@ pub fn printable(text: &str) -> String {
 }
 
 /// A word without the case and the joiners that people vary.
-fn plain(word: &str) -> String {
-    word.trim().to_lowercase().replace(['_', '-'], "")
+fn plain(word: &str) -> impl Iterator<Item = char> {
+    word.trim()
+        .chars()
+        .filter(|letter| !matches!(letter, '_' | '-'))
+        .map(|letter| letter.to_ascii_lowercase())
+}
+
+/// Whether two words differ only in case and joiners.
+pub fn same_word(one: &str, other: &str) -> bool {
+    plain(one).eq(plain(other))
 }
 
 /// The one of `words` that `typed` most resembles, if any does.
 pub fn nearest<'a>(typed: &str, words: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let typed = plain(&printable(typed));
+    let typed: String = plain(&printable(typed)).collect();
     let likeness = |word: &str| {
-        let word = plain(word);
+        let word: String = plain(word).collect();
         let part = typed.len().min(word.len()) > 2 && (word.contains(&typed) || typed.contains(&word));
         let spelling = strsim::normalized_damerau_levenshtein(&typed, &word);
         if part { spelling.max(0.6 + spelling / 10.0) } else { spelling }
@@ -75,9 +83,9 @@ pub fn choose<'a, T>(
     typed: &str,
     choices: impl IntoIterator<Item = (&'a str, T)>,
 ) -> Result<T, String> {
-    let (wanted, mut words) = (plain(typed), Vec::new());
+    let mut words = Vec::new();
     for (word, choice) in choices {
-        if plain(word) == wanted {
+        if same_word(word, typed) {
             return Ok(choice);
         }
         words.push(word);

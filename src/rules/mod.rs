@@ -3,6 +3,8 @@
 mod parse;
 mod print;
 mod select;
+#[cfg(test)]
+mod tests;
 
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;

@@ -6,7 +6,7 @@ use tiercoll_algorithms::{Algorithm, Collective, Parameters, Plan};
 use tiercoll_kernels::{Element, Kernel, Op};
 
 use super::{MemoryKind, Ranges, Rule, admits};
-use crate::text::{Mistake, choose, parse_size, printable};
+use crate::text::{Mistake, choose, parse_size, printable, same_word};
 
 /// The most rules in one text, and the most items in one list.
 pub(crate) const MOST_RULES: usize = 4096;
@@ -153,13 +153,14 @@ fn classify(text: &str) -> Result<(Field, &str), Fault<'_>> {
         }
         return Ok((choose("field", key, KEYS).map_err(|why| (key, why))?, value.trim()));
     }
+    let first = text.split(',').next().unwrap_or(text);
     Ok(match text.as_bytes()[0] {
         b'@' => (Field::Algorithm, text[1..].trim()),
         b'[' if !text.ends_with(']') => return Err((text, "this `[` has no `]`".into())),
         b'[' => (Field::Ranks, text),
         b'0'..=b'9' | b'-' => (Field::Bytes, text),
-        _ if list(text, memory).is_ok() => (Field::Memory, text),
-        _ if algorithm(text).is_ok() => {
+        _ if MemoryKind::ALL.iter().any(|kind| same_word(kind.name(), first)) => (Field::Memory, text),
+        _ if Algorithm::ALL.iter().any(|algorithm| same_word(algorithm.info().name, text)) => {
             return Err((text, format!("an algorithm starts with `@`: write `@{}`", printable(text))));
         }
         _ => (Field::Collectives, text),
