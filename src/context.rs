@@ -9,6 +9,7 @@ use crate::scratch::Spares;
 use crate::settings::warn_of_unknown_variables;
 use crate::shm::SharedMemory;
 use crate::team::{Accord, Requests, Rosters};
+use crate::transport::{Network, Networks};
 use crate::wait::Crowding;
 use crate::{Reason, Settings, topology};
 
@@ -31,6 +32,7 @@ pub struct Context {
     pub(crate) location: Location,
     pub(crate) shared: Result<SharedMemory, Reason>,
     pub(crate) accord: Accord,
+    pub(crate) networks: Networks,
     pub(crate) rosters: Rosters,
     pub(crate) requests: Requests,
     pub(crate) spares: Spares,
@@ -57,6 +59,7 @@ impl Context {
             host,
             location,
             shared: SharedMemory::new(),
+            networks: Networks::default(),
             rosters: Rosters::default(),
             requests: Requests::default(),
             spares: Spares::default(),
@@ -68,8 +71,15 @@ impl Context {
         context
     }
 
-    /// Stops the progress thread. Call it before the host shuts down.
+    /// The networks of tiercoll's own that this process has opened.
+    #[inline]
+    pub fn networks(&self) -> impl Iterator<Item = &Network> {
+        self.networks.opened().map(Arc::as_ref)
+    }
+
+    /// Stops the progress thread and the networks. Call it before the host shuts down.
     pub fn shut_down(&self) {
         self.requests.stop_thread();
+        self.networks().for_each(Network::shut_down);
     }
 }

@@ -3,6 +3,7 @@
 //! This crate is the engine under tiercoll's plugins. A process makes one [`Context`], groups of processes
 //! join into a [`Team`], and each call goes from a rule to a plan, an algorithm and a transport.
 
+mod api;
 mod context;
 mod executor;
 mod reduction;
@@ -12,6 +13,7 @@ mod team;
 mod testing;
 mod wait;
 
+pub mod bootstrap;
 pub mod report;
 pub mod rules;
 pub mod settings;
@@ -20,6 +22,8 @@ pub mod text;
 pub mod topology;
 pub mod transport;
 
+pub use api::{Communicator, Number};
+pub use bootstrap::UniqueId;
 pub use context::{Context, Host};
 pub use reduction::{Combine, Reduction};
 pub use report::Reason;

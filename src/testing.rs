@@ -24,12 +24,23 @@ pub struct Process<'a> {
 
 /// Runs `each` on `ranks` threads of one node under `rules`, and gives their results.
 pub fn job<T: Send>(ranks: usize, rules: &str, each: impl Fn(&Process) -> T + Sync) -> Vec<T> {
+    let settings = Settings { rules: rules::parse(rules).unwrap(), ..Settings::default() };
+    job_on(&vec![0; ranks], |_| settings.clone(), each)
+}
+
+/// Like [`job`], with each rank on its one of `hosts` and under its own settings.
+pub fn job_on<T: Send>(
+    hosts: &[u64],
+    settings: impl Fn(usize) -> Settings + Sync,
+    each: impl Fn(&Process) -> T + Sync,
+) -> Vec<T> {
+    let ranks = hosts.len();
     let (mail, barrier) = (&(0..ranks).map(|_| Mutex::default()).collect::<Vec<_>>(), &Barrier::new(ranks));
     let run = &|rank: usize| {
-        let settings = Settings { rules: rules::parse(rules).unwrap(), ..Settings::default() };
-        let location = Location { numa: rank as u32 % 2, cache: rank as u32 % 4, ..Location::default() };
+        let location =
+            Location { switch: 0, host: hosts[rank], numa: rank as u32 % 2, cache: rank as u32 % 4 };
         let process = Process {
-            context: Context::at(location, settings, None),
+            context: Context::at(location, settings(rank), None),
             rank,
             exchanges: 0.into(),
             mail,

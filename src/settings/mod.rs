@@ -15,6 +15,7 @@ pub use value::{Destination, LogFilter, Value};
 
 use crate::rules::Rule;
 use crate::text::Mistake;
+use crate::transport::{Interface, Transports};
 
 /// Who must agree on a setting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,6 +78,15 @@ settings! {
     JobWide reproducible: bool = "0",
     /// Advances non-blocking calls on a thread, while the program computes.
     Local progress_thread: bool = "0",
+    /// What to try between nodes, in order, of `tcp`, `verbs` and `host`. The default is `host` under MPI, and
+    /// otherwise `verbs,tcp`.
+    JobWide transports: Transports = "shm",
+    /// The interface of each TCP rail, up to 4: a name, `prefix*`, an address or a subnet. The default is the fastest.
+    Local interfaces: Vec<Interface> = "",
+    /// How long a peer's host may be silent before the peer counts as dead. A peer that computes is not silent.
+    Local peer_timeout: Duration = "8s",
+    /// How long the ranks of a unique id have to join, from when the first does. `0` is for ever.
+    Local join_timeout: Duration = "2m",
     /// `1` has rank 0 print what ran at exit, and `FILE.json` has it write that file.
     Local report: Option<Destination> = "0",
     /// Adds the time in blocking calls, and the ranks that arrive late, to the report. It slows every call.

@@ -10,7 +10,7 @@ use super::roster::OFFERED;
 use super::timing::Timing;
 use super::{Roster, State, Team};
 use crate::shm::{Seat, SharedBoard, SharedMemory};
-use crate::topology::gpu_runtime;
+use crate::topology::{digest, gpu_runtime};
 use crate::transport::Channel;
 use crate::{Context, Reason};
 
@@ -26,12 +26,12 @@ pub trait Bootstrap {
     fn allgather(&self, mine: &[u8], all: &mut [u8]) -> Result<(), Reason>;
 
     /// A channel over the host's own messages, or an agreed reason for none. Collective, and called only for
-    /// teams on several nodes.
+    /// teams on several nodes that use none of tiercoll's own transports.
     fn channel(&self) -> Result<Box<dyn Channel>, Reason>;
 }
 
 /// Every rank's `mine`.
-pub(super) fn exchange<T: Pod>(bootstrap: &dyn Bootstrap, mine: T) -> Result<SmallVec<[T; 8]>, Reason> {
+pub(crate) fn exchange<T: Pod>(bootstrap: &dyn Bootstrap, mine: T) -> Result<SmallVec<[T; 8]>, Reason> {
     let mut all: SmallVec<[T; 8]> = smallvec![T::zeroed(); bootstrap.ranks()];
     bootstrap.allgather(bytemuck::bytes_of(&mine), bytemuck::cast_slice_mut(&mut all))?;
     Ok(all)
@@ -51,6 +51,8 @@ struct Hello {
     identity: u64,
     seat: Seat,
     obstacle: u64,
+    /// Differs for each team that this process joins.
+    serial: u64,
     /// The keys of rosters that it remembers and that might be this team's.
     offers: [u64; OFFERED],
 }
@@ -73,6 +75,7 @@ impl Team {
             identity: shared.map_or(0, |shared| shared.pool.identity()),
             seat: seat.unwrap_or(Seat::zeroed()),
             obstacle: obstacle.map_or(0, |index| index as u64 + 1),
+            serial: context.networks.serial(),
             offers: candidates.each_ref().map(|roster| roster.as_ref().map_or(0, |roster| roster.key)),
         };
         let team = exchange(bootstrap, hello).and_then(|hellos| {
@@ -107,7 +110,10 @@ impl Team {
             Some(roster) => roster,
             None => Arc::new(Roster::agree(context, shared, bootstrap, key)?),
         };
-        let channel = (roster.shape.nodes > 1).then(|| bootstrap.channel()).transpose()?;
+        let channel = match &roster.route {
+            Some(route) => Some(route.channel(bootstrap, digest((key, hellos[0].serial)))?),
+            None => (roster.shape.nodes > 1).then(|| bootstrap.channel()).transpose()?,
+        };
 
         let placement = &roster.placement;
         let neighbours = placement.ranks_on(placement.node_of(roster.rank)).iter().map(|&rank| rank as usize);

@@ -6,7 +6,7 @@ mod join;
 mod queue;
 mod roster;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod timing;
 
 use std::cell::{Cell, OnceCell, RefCell};
@@ -16,6 +16,7 @@ use std::task::{self, Poll, Waker};
 
 pub(crate) use accord::Accord;
 pub use join::Bootstrap;
+pub(crate) use join::exchange;
 pub use queue::Operation;
 pub(crate) use queue::Requests;
 pub(crate) use roster::{Roster, Rosters};

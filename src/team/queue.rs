@@ -16,6 +16,7 @@ use tiercoll_algorithms::{Call, Plan, Result};
 
 use super::{State, Team};
 use crate::shm::TEAMS;
+use crate::transport::Network;
 use crate::{Context, Reduction};
 
 /// How long the progress thread leaves the core to the program between its turns.
@@ -164,13 +165,14 @@ impl Requests {
 }
 
 impl Context {
-    /// Advances all non-blocking calls. Any thread that may call the host may call it, even from within itself.
+    /// Advances all non-blocking calls and transfers. Any thread that may call the host may call it, even from within itself.
     #[inline]
     pub fn progress(&self) {
         let requests = &self.requests;
         if !requests.active.is_empty() {
             requests.advance(true);
         }
+        self.networks().for_each(Network::progress);
         while self.settings.progress_thread
             && let Some((operation, outcome)) = requests.ended.pop()
         {

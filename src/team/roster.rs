@@ -12,6 +12,7 @@ use super::join::exchange;
 use crate::rules::Selector;
 use crate::shm::{Address, Peer, SharedMemory};
 use crate::topology::digest;
+use crate::transport::Route;
 use crate::{Context, Reason, Settings};
 
 /// How many rosters a process remembers.
@@ -55,6 +56,8 @@ pub(crate) struct Roster {
     /// This process's settings, with the team's job-wide ones.
     pub settings: Arc<Settings>,
     pub selector: Selector,
+    /// Present if its nodes are joined by one of our own transports.
+    pub route: Option<Route>,
 }
 
 impl Roster {
@@ -76,6 +79,7 @@ impl Roster {
             tree,
             peers: Vec::new(),
             numbers: Vec::new(),
+            route: None,
             selector: Selector::new(&settings, &shape),
             settings,
             placement,
@@ -144,10 +148,15 @@ impl Roster {
         if reached == MAPPED {
             context.report.fell_back("single_copy", "the system refuses cross-memory attach to a rank");
         }
-        let numbers = cards.iter().map(|card| card.number).collect();
+        let numbers: Vec<u32> = cards.iter().map(|card| card.number).collect();
+        let route = match placement.nodes() {
+            1 => None,
+            _ => Route::agree(context, bootstrap, &settings.transports, &numbers)?,
+        };
         Ok(Self {
             peers,
             numbers,
+            route,
             ..Self::new(settings, key, rank, &locations, placement, reached == SINGLE_COPY)
         })
     }

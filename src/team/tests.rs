@@ -19,7 +19,7 @@ fn value(rank: usize, index: usize) -> u64 {
 }
 
 /// Makes one call with `count` words a block, and checks the result. It allocates nothing.
-fn check(
+pub(crate) fn check(
     team: &Team,
     collective: Collective,
     count: usize,

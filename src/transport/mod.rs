@@ -1,7 +1,30 @@
 //! Messages between nodes.
+//!
+//! A team sees a [`Channel`]. The host supplies one over its own messages, and tiercoll's own are each one tag
+//! of a [`Network`], which belongs to the process and can also be used without teams.
+
+mod address;
+mod channel;
+mod choice;
+mod frame;
+mod matching;
+mod network;
+mod route;
+mod tcp;
+#[cfg(test)]
+mod tests;
+mod wires;
 
 use std::task::Poll;
 
+pub(crate) use address::random;
+pub use address::{Address, Identity, RAILS, Secret};
+pub(crate) use channel::relays;
+pub use choice::{Transport, Transports};
+pub use matching::Failure;
+pub use network::Network;
+pub(crate) use route::{Networks, Route};
+pub use tcp::Interface;
 use tiercoll_algorithms::{Result, Signature, Span};
 
 /// Names a send or a receive within its [`Channel`], until `test` has found it done.
@@ -45,4 +68,29 @@ pub trait Channel: Send {
     /// Gives up after an error: on return no span is touched again, and the channel is not used again.
     /// Where it can, it tells the peers `why`, so that they stop waiting.
     fn abandon(&mut self, why: &str);
+}
+
+/// What a [`Network`] has done, and what it holds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counters {
+    /// Messages sent.
+    pub messages: u64,
+    /// Their bytes.
+    pub bytes: u64,
+    /// Bytes of messages that were copied to or from a buffer of ours, in either direction.
+    pub staged: u64,
+    /// Bytes held now for messages that came before their receives.
+    pub held: u64,
+    /// Bytes that this process put on each rail.
+    pub rails: [u64; RAILS],
+    /// System calls that wrote to a connection.
+    pub writes: u64,
+    /// System calls that read something from a connection.
+    pub reads: u64,
+    /// Connections open now.
+    pub connections: u64,
+    /// Callers sent away without having proved themselves.
+    pub refused: u64,
+    /// Peers dropped for a malformed frame.
+    pub malformed: u64,
 }

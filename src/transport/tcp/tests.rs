@@ -1,0 +1,138 @@
+//! Callers that are late, many, wrong or strange, against listeners that the tests open on loopback.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use socket2::SockRef;
+use tiercoll_algorithms::Span;
+
+use super::door::STRANGERS;
+use super::handshake::{ADMITTED, Challenge, Claim, Transcript};
+use super::reader::{Reader, Sink};
+use super::*;
+use crate::transport::Failure;
+use crate::transport::frame::{EAGER, Kind};
+use crate::transport::tests::{End, eventually, pattern};
+
+fn connect(end: &End) -> TcpStream {
+    let stream = TcpStream::connect(end.0.address().sockets().next().unwrap()).unwrap();
+    stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    stream
+}
+
+/// Goes through the handshake by hand, and gives the connection if it is admitted.
+fn call(end: &End, caller: Identity, secret: &Secret) -> Option<TcpStream> {
+    let (mut stream, mut challenge, mut verdict) = (connect(end), [0; size_of::<Challenge>()], [0; 33]);
+    stream.read_exact(&mut challenge).unwrap();
+    let mut transcript = Transcript::new(secret, &bytemuck::pod_read_unaligned(&challenge));
+    let claim = Claim { caller, listener: end.0.address().identity, rail: 0, nonce: [1; 16] };
+    transcript.say(&SockRef::from(&stream), &claim).unwrap();
+    stream.read_exact(&mut verdict).ok()?;
+    (transcript.check(&verdict) == Some(ADMITTED)).then_some(stream)
+}
+
+fn is_hung_up(mut stream: &TcpStream) -> bool {
+    stream
+        .read_to_end(&mut Vec::new())
+        .map_or_else(|error| error.kind() == io::ErrorKind::ConnectionReset, |_| true)
+}
+
+#[test]
+fn calls_that_cross_leave_one_connection_a_rail() {
+    for _ in 0..10 {
+        let (one, other) = (End::new("interfaces=lo,lo"), End::new("interfaces=lo,lo"));
+        one.pass(&other, 1, 8);
+        other.pass(&one, 1, 200_000);
+        eventually(|| [&one, &other].iter().all(|end| end.0.counters().connections == 2).then_some(()));
+    }
+}
+
+#[test]
+fn strangers_are_dropped_and_the_job_goes_on() {
+    let (one, other) = (End::new(""), End::new(""));
+    assert!(call(&one, 4, &[7; 16]).is_none());
+    let mut babbler = connect(&one);
+    babbler.write_all(&pattern(1000, 1)).unwrap();
+    assert!(is_hung_up(&babbler));
+    assert_eq!(one.0.counters().refused, 2);
+
+    // More silent ones than it has room for do not keep a member out, and none is kept for long.
+    let silent: Vec<_> = (0..STRANGERS + 20).map(|_| connect(&one)).collect();
+    let send = other.send(&one, 1, &[]);
+    assert_eq!(other.finish(send, &one), Ok(0));
+    assert!(silent.iter().all(is_hung_up));
+    assert_eq!(one.0.counters().refused as usize, STRANGERS + 22);
+    one.pass(&other, 1, 100_000);
+}
+
+#[test]
+fn a_caller_with_the_wrong_secret_is_told_so() {
+    let (one, other) = (End::new(""), End::new(""));
+    let receive = one.receive(&other.0.address(), 1, &mut []);
+    let error = one.finish(receive, &other).unwrap_err().to_string();
+    assert!(error.contains("does not accept this job's secret"), "{error}");
+}
+
+#[test]
+fn a_malformed_frame_costs_its_sender_the_connection_and_nobody_else_anything() {
+    let (one, other) = (End::new(""), End::new(""));
+    let with = |kind, total, len: u32, offset| {
+        let mut frame = Frame::new(kind, 1, 0, total);
+        (frame.len, frame.offset) = (len, offset);
+        [bytemuck::bytes_of(&frame), &vec![0; len.min(100) as usize]].concat()
+    };
+    let frames = [
+        (vec![255; Frame::SIZE], "no known kind"),
+        (with(Kind::Eager, u32::MAX as usize, u32::MAX, 0), "oversized"),
+        (with(Kind::Eager, 8, 8, 8), "lengths disagree"),
+        (with(Kind::Abort, 0, 1 << 20, 0), "oversized"),
+        (with(Kind::Data, 16, 8, u64::MAX), "outside its receive"),
+        (with(Kind::Data, 100, 17, 0), "outside its receive"),
+        (with(Kind::Announce, 8, 3, 0), "window"),
+        (with(Kind::Credit, 1, 0, 0), "credit"),
+        (with(Kind::Verbs, 0, 0, 0), "RDMA"),
+    ];
+    let mut room = [3; 16];
+    let mut receives = Vec::new();
+    for (index, (bytes, _)) in frames.iter().enumerate() {
+        let caller = 4 * (index as u64 + 1);
+        let mut stream = call(&one, caller, &one.0.invitation().secret).unwrap();
+        receives.push(one.receive(&Address::new(caller, &[]), 1, &mut room));
+        stream.write_all(bytes).unwrap();
+        assert!(is_hung_up(&stream));
+    }
+    for (receive, (_, cause)) in receives.into_iter().zip(frames) {
+        assert!(
+            matches!(one.finish(receive, &other), Err(Failure::Lost { why, .. }) if why.contains(cause)),
+            "{cause}"
+        );
+    }
+    assert_eq!((room, one.0.counters().malformed), ([3; 16], 9));
+    one.pass(&other, 1, 100_000);
+}
+
+#[test]
+fn no_frames_in_any_pieces_write_outside_a_receive() {
+    use Kind::*;
+    let mut random = fastrand::Rng::with_seed(4);
+    let mut filled = 0;
+    for _ in 0..2000 {
+        let (mut matching, mut reader, mut memory) = (Matching::new(EAGER), Reader::default(), [0u8; 96]);
+        matching.open(1, Vec::new());
+        matching.receive(4, 1, Span::new(memory[32..].as_mut_ptr() as usize, 32)).unwrap();
+        let mut bytes = Vec::new();
+        for _ in 0..4 {
+            let kind =
+                random.choice([Eager, Eager, Announce, Grant, Data, Data, Written, Taken, Abort]).unwrap();
+            let mut size = || random.choice([0, 0, 24, 32, 33, u64::MAX]).unwrap();
+            let mut frame = Frame::new(kind, 1, size() as u32 % 2, size() as usize);
+            (frame.len, frame.offset) = (size() as u32 % 64, size());
+            bytes.extend([bytemuck::bytes_of(&frame), &vec![1; frame.len as usize]].concat());
+        }
+        let mut sink = Sink { peer: 4, matching: &mut matching, mail: None };
+        let _ = bytes.chunks(random.usize(1..100)).try_for_each(|piece| reader.digest(piece, &mut sink));
+        assert!(memory[..32] == [0; 32] && memory[64..] == [0; 32]);
+        filled += usize::from(memory[32] == 1);
+    }
+    assert!(filled > 20, "{filled}");
+}
