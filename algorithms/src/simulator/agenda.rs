@@ -62,10 +62,16 @@ impl Agenda {
         Some(event)
     }
 
+    /// `time`, or that of the next event if it is earlier.
+    pub fn horizon(&self, time: f64) -> f64 {
+        let next = self.events.peek().filter(|_| self.random.is_none());
+        next.map_or(time, |Reverse((key, ..))| time.min(f64::from_bits(*key)))
+    }
+
     /// Whether a rank that could go on at `time` should let something else happen first.
     pub fn interrupts(&mut self, time: f64) -> bool {
         match &mut self.random {
-            None => self.events.peek().is_some_and(|Reverse((key, ..))| *key < time.to_bits()),
+            None => self.horizon(time) < time,
             Some((random, _)) => random.u8(..4) == 0,
         }
     }

@@ -5,16 +5,39 @@ use std::ops::Range;
 use super::content::{Buffer, Content, Run};
 use super::costs::Distance;
 use super::memory::{LINE, Place};
-use super::mix;
 use super::world::{Checked, Simulated, Wait, World};
+use super::{Machine, mix};
 use crate::{Board, Error, Result, SLOT, Signature, Span, Step, Tree, WINDOW};
 
 /// Every team starts just below the point where steps wrap.
 const FIRST: Step = Step(u64::MAX - 4);
 /// A post of at most this many bytes shares its flag's line.
 const INLINE: usize = LINE - 24;
-/// Stands for the flag's line among the parts of a post.
-const FLAG: Range<usize> = 0..0;
+/// Stands for the flag's line among the lines of a post.
+const FLAG: Range<usize> = SLOT..SLOT + 1;
+
+/// Some lines of a post, and when they reached a reader.
+struct Pull {
+    rank: usize,
+    lines: Range<usize>,
+    time: f64,
+}
+
+/// From whom `rank` gets `lines`, and from when: from a rank that shares its cache, once that has them.
+fn source(
+    machine: &Machine,
+    pulls: &[Pull],
+    rank: usize,
+    writer: usize,
+    lines: &Range<usize>,
+) -> (usize, f64) {
+    let brought = pulls.iter().find(|pull| {
+        pull.lines.start <= lines.start
+            && lines.end <= pull.lines.end
+            && machine.distance(rank, pull.rank) == Distance::Cache
+    });
+    brought.map_or((writer, 0.0), |pull| (pull.rank, pull.time))
+}
 
 #[derive(Default)]
 struct Cell {
@@ -29,8 +52,7 @@ struct Cell {
     time: f64,
     /// When the writer's cache can serve the flag's line to one more.
     served: f64,
-    /// The parts that have entered other caches, each with a rank there.
-    pulled: Vec<(usize, Range<usize>)>,
+    pulls: Vec<Pull>,
 }
 
 /// One rank's part of its node's board.
@@ -154,27 +176,34 @@ impl World<'_> {
         }
     }
 
-    /// How far `part` of a post has to travel to `rank`: no distance if a neighbour has brought it.
-    fn source(&mut self, rank: usize, writer: usize, index: usize, part: Range<usize>) -> Distance {
-        let (machine, pulled) = (self.machine, &mut self.ranks[writer].member.cells[index].pulled);
-        let distance = machine.distance(rank, writer);
-        let near =
-            |(other, had): &(usize, _)| *had == part && machine.distance(rank, *other) == Distance::Cache;
-        if distance == Distance::Cache || pulled.iter().any(near) {
-            return Distance::Cache;
-        }
-        pulled.push((rank, part));
-        distance
-    }
-
     /// The time at which `rank`, starting now, has `part` of a post that it may read.
     pub fn pull_post(&mut self, rank: usize, member: usize, index: usize, part: Range<usize>) -> f64 {
-        let writer = self.machine.neighbours(rank)[member] as usize;
-        if writer == rank || self.ranks[writer].member.cells[index].buffer.len() <= INLINE {
+        let (machine, writer) = (self.machine, self.machine.neighbours(rank)[member] as usize);
+        let cell = &mut self.ranks[writer].member.cells[index];
+        if writer == rank || cell.buffer.len() <= INLINE {
             return 0.0;
         }
-        let distance = self.source(rank, writer, index, part.clone());
-        self.pull(rank, distance, part.len()) + self.machine.costs.at(distance).overhead
+        let mut lines = part.start / LINE..part.end.div_ceil(LINE);
+        // A reader that goes on where it stopped has some of the lines, and the rest are prefetched.
+        let earlier = cell.pulls.iter().rposition(|pull| {
+            pull.rank == rank && (pull.lines.start..=pull.lines.end).contains(&lines.start)
+        });
+        if let Some(earlier) = earlier {
+            lines.start = cell.pulls[earlier].lines.end;
+            if lines.is_empty() {
+                return 0.0;
+            }
+        }
+        let (holder, there) = source(machine, &cell.pulls, rank, writer, &lines);
+        let level = machine.costs.at(machine.distance(rank, holder));
+        let overhead = if earlier.is_some() { 0.0 } else { level.overhead };
+        let time = there.max(self.pull(rank, holder, lines.len() * LINE) + overhead);
+        let pulls = &mut self.ranks[writer].member.cells[index].pulls;
+        match earlier {
+            Some(earlier) => (pulls[earlier].lines.end, pulls[earlier].time) = (lines.end, time),
+            None => pulls.push(Pull { rank, lines, time }),
+        }
+        time
     }
 
     fn release(&mut self, rank: usize, step: Step) -> Checked {
@@ -239,7 +268,7 @@ impl Board for Simulated<'_> {
             let cell = &mut cells[index];
             (cell.step, cell.signature, cell.claims) = (step, None, (cell.claims + 1) % Place::CLAIMS);
             cell.readers.clear();
-            cell.pulled.clear();
+            cell.pulls.clear();
             cell.buffer.reset(len, Content::Unwritten);
             Ok(Place::Cell { member: self.member(), index, claim: cell.claims }.span(len))
         }))
@@ -277,7 +306,6 @@ impl Board for Simulated<'_> {
         self.wait(Wait::Post(member, step)).await;
         let read = self.act(|world, rank| {
             let (peer, index) = (world.rank_of(rank, member)?, index_of(step));
-            let (distance, costs) = (world.source(rank, peer, index, FLAG), &self.machine.costs);
             let (ours, now) = (world.ranks[rank].signature.for_pair(tally), world.ranks[rank].clock);
             let cell = &mut world.ranks[peer].member.cells[index];
             if let Some(theirs) = cell.signature.filter(|&theirs| theirs != ours) {
@@ -287,11 +315,17 @@ impl Board for Simulated<'_> {
                 return Err(format!("reads {len} bytes of rank {peer}'s post of {}", cell.buffer.len()));
             }
 
-            // The line goes to one cache after another, and within each to one reader after another.
-            let seen = cell.served + costs.at(self.machine.distance(rank, peer)).latency;
-            cell.served += costs.at(distance).overhead / 4.0;
+            // The flag's line goes to one cache after another, and within each to one reader after another.
+            let (holder, there) = source(self.machine, &cell.pulls, rank, peer, &FLAG);
+            let distance = self.machine.distance(rank, holder);
+            let level = self.machine.costs.at(distance);
+            let time = (cell.served + level.latency).max(now + level.overhead).max(there);
+            cell.served += level.overhead / 4.0;
+            if distance > Distance::Cache {
+                cell.pulls.push(Pull { rank, lines: FLAG, time });
+            }
             let (depth, claim) = (cell.depth, cell.claims);
-            world.advance(rank, seen.max(now + costs.at(distance).overhead));
+            world.advance(rank, time);
             world.ranks[rank].depth = world.ranks[rank].depth.max(depth);
             world.outcome.lines += 1;
             Ok(Some(Ok(Place::Cell { member, index, claim }.span(len))))
@@ -316,7 +350,7 @@ impl Board for Simulated<'_> {
                 return Ok(false);
             }
             world.write(rank, to, &runs)?;
-            let copied = world.pull(rank, machine.distance(rank, owner), to.len());
+            let copied = world.pull(rank, owner, to.len());
             world.advance(rank, copied + machine.costs.attach + to.len() as f64 / machine.costs.pin);
             Ok(true)
         })

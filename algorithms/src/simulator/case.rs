@@ -5,6 +5,7 @@ use std::ops::Range;
 use fastrand::Rng;
 
 use super::content::{Buffer, Content, Run, Term};
+use super::memory::PRIVATE_BITS;
 use super::mix;
 use super::world::World;
 use crate::Collective::{self, *};
@@ -38,6 +39,22 @@ impl Case {
     /// The element as algorithms see it.
     pub(super) fn unit(&self) -> usize {
         if self.collective.reduces() { self.element } else { 1 }
+    }
+
+    /// Whether a rank sends a block a rank, and whether it receives one.
+    fn has_blocks(&self) -> (bool, bool) {
+        match self.collective {
+            Alltoall | Alltoallv | Alltoallw => (true, true),
+            Gather | Gatherv | Allgather | Allgatherv => (false, true),
+            Scatter | Scatterv | ReduceScatter | ReduceScatterBlock => (true, false),
+            Barrier | Bcast | Reduce | Allreduce | Scan | Exscan => (false, false),
+        }
+    }
+
+    /// Whether every buffer, with its gaps, fits the simulator's addresses on a team of `ranks`.
+    pub(super) fn fits(&self, ranks: usize) -> bool {
+        let blocks = if self.has_blocks() == (false, false) { 1 } else { ranks };
+        self.count.saturating_add(2).saturating_mul(self.element).saturating_mul(blocks) >> PRIVATE_BITS == 0
     }
 
     fn is_listed(&self) -> bool {
@@ -133,16 +150,6 @@ impl Script {
         if reduces { Content::Vector(Term::input(self.number, rank)) } else { Content::Data(self.number) }
     }
 
-    /// Whether a rank sends a block a rank, and whether it receives one.
-    fn has_blocks(&self) -> (bool, bool) {
-        match self.case.collective {
-            Alltoall | Alltoallv | Alltoallw => (true, true),
-            Gather | Gatherv | Allgather | Allgatherv => (false, true),
-            Scatter | Scatterv | ReduceScatter | ReduceScatterBlock => (true, false),
-            Barrier | Bcast | Reduce | Allreduce | Scan | Exscan => (false, false),
-        }
-    }
-
     fn sends(&self, rank: usize) -> bool {
         rank == self.case.root || !matches!(self.case.collective, Bcast | Scatter | Scatterv)
     }
@@ -160,7 +167,7 @@ impl Script {
     fn side(&self, world: &mut World, rank: usize, sent: bool) -> Side {
         let block = |peer| if sent { self.block(rank, peer) } else { self.block(peer, rank) };
         let content = if sent { self.given(rank) } else { Content::Unwritten };
-        let many = if sent { self.has_blocks().0 } else { self.has_blocks().1 };
+        let many = if sent { self.case.has_blocks().0 } else { self.case.has_blocks().1 };
         let mut buffer = Buffer::default();
         if !many || !self.case.is_listed() {
             let (first, len) = (block(0), block(0).len() * if many { self.ranks } else { 1 });
@@ -201,8 +208,8 @@ impl Script {
             Bcast => Arguments(recv.clone(), recv),
             Exscan if in_place && !receives => Arguments(send.clone(), send),
             Scatter | Scatterv if in_place && sends => Arguments(send.clone(), own(&send, true)),
-            _ if in_place && sends && receives && !self.has_blocks().0 => {
-                let (from, to) = (send.blocks().get(0), own(&recv, self.has_blocks().1));
+            _ if in_place && sends && receives && !self.case.has_blocks().0 => {
+                let (from, to) = (send.blocks().get(0), own(&recv, self.case.has_blocks().1));
                 let moved =
                     world.read(rank, from).and_then(|runs| world.write(rank, to.blocks().get(0), &runs));
                 moved.expect("both buffers are new");
@@ -220,7 +227,7 @@ impl Script {
 
     /// Checks that a refused call has left the input of `rank` as it was. Only one in place could change it.
     pub fn verify_input(&self, world: &mut World, rank: usize, call: &Call) -> Result<(), String> {
-        if !self.sends(rank) || self.has_blocks().0 {
+        if !self.sends(rank) || self.case.has_blocks().0 {
             return Ok(());
         }
         holds(world, rank, call.input(), self.given(rank), self.block(rank, rank).start)
@@ -238,7 +245,7 @@ impl Script {
         if matches!(call.collective, Gather | Allgather) {
             return holds(world, rank, call.recv.joined(self.ranks).unwrap_or_default(), data, 0).map(|()| 0);
         }
-        for peer in 0..if self.has_blocks().1 { self.ranks } else { 1 } {
+        for peer in 0..if self.case.has_blocks().1 { self.ranks } else { 1 } {
             holds(world, rank, call.recv.get(peer), data, self.block(peer, rank).start)
                 .map_err(|what| format!("in block {peer}, {what}"))?;
         }

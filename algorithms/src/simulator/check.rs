@@ -44,6 +44,9 @@ pub fn check_with(
     if let Some((case, _)) = cases.iter().find(|(case, _)| case.root >= ranks || case.element == 0) {
         return Err(Failure::Unsuitable(format!("{ranks} ranks cannot make the call {case:?}")));
     }
+    if !cases.iter().all(|(case, _)| case.fits(ranks)) {
+        return Err(Failure::TooLarge);
+    }
     let scripts: Vec<Script> =
         cases.iter().enumerate().map(|(number, (case, _))| Script::new(*case, number, ranks)).collect();
     let (agreements, arrivals) = (Agreements::default(), vec![Cell::new(0); cases.len()]);

@@ -14,7 +14,7 @@ use crate::{Error, Memory, Result, Span};
 /// The bytes of a cache line.
 pub(super) const LINE: usize = 64;
 /// The bits of an address that hold the offset in a private buffer, and in a cell.
-const PRIVATE_BITS: u32 = 40;
+pub(super) const PRIVATE_BITS: u32 = 40;
 const CELL_BITS: u32 = 20;
 
 /// The buffer that an address lies in.
@@ -169,20 +169,24 @@ impl World<'_> {
         Ok(())
     }
 
-    /// The time at which `rank`, starting now, has `len` bytes from a rank on its node at `distance`.
-    pub fn pull(&mut self, rank: usize, distance: Distance, len: usize) -> f64 {
-        let (now, level) = (self.ranks[rank].clock, self.machine.costs.at(distance));
+    /// The time at which `rank`, starting now, has `len` bytes from `holder`, which is on its node.
+    pub fn pull(&mut self, rank: usize, holder: usize, len: usize) -> f64 {
+        let (now, distance) = (self.ranks[rank].clock, self.machine.distance(rank, holder));
         self.outcome.lines += len.div_ceil(LINE) as u64;
-        let mut done = now + len as f64 / level.bandwidth;
+        let mut done = now + len as f64 / self.machine.costs.at(distance).bandwidth;
+        // A rank runs ahead of the others between its waits, and must not book ports for times that they have
+        // yet to reach.
+        let booked = self.agenda.horizon(now);
         for port in [Distance::Numa, Distance::Host].into_iter().filter(|&port| port <= distance) {
-            done = done.max(self.pass(rank, port, false, now, len).1);
+            done = done.max(self.pass(holder, port, true, booked, len).1);
+            done = done.max(self.pass(rank, port, false, booked, len).1);
         }
         done
     }
 
     /// Charges `rank` for one pass at `speed` over `sources`, which are equally long.
     fn work(&mut self, rank: usize, sources: &[Span], speed: f64) {
-        let mut done = self.ranks[rank].clock + sources[0].len() as f64 / speed;
+        let mut done = self.ranks[rank].clock + sources[0].len().next_multiple_of(LINE) as f64 / speed;
         for &source in sources.iter().filter(|source| !source.is_empty()) {
             if let Ok((Place::Cell { member, index, .. }, range)) = Place::of(source) {
                 done = done.max(self.pull_post(rank, member, index, range));

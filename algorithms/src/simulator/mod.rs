@@ -90,6 +90,9 @@ pub enum Failure {
     /// No rank can go on. The text says who waits for whom.
     #[error("deadlock: {0}")]
     Deadlock(String),
+    /// A rank's buffer would not fit the simulator's addresses.
+    #[error("a buffer of 1 TiB or more cannot be simulated")]
+    TooLarge,
     /// The simulation went past [`Machine::budget`].
     #[error("the simulation takes more than {0} operations")]
     TooLong(u64),
