@@ -5,7 +5,10 @@
 
 pub mod alone;
 pub mod chain;
+pub mod doubling;
 pub mod flat;
+pub mod funnel;
+pub mod grid;
 pub mod packed;
 pub mod pairwise;
 pub mod ring;

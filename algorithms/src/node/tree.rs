@@ -8,7 +8,7 @@ use crate::{Board, Call, Info, Order, Parameters, Relatives, Result, SLOT, Span}
 pub const INFO: Info = Info {
     name: "tree",
     summary: "Data streams up and down a tree over the node's cache and NUMA groups.",
-    collectives: &[Barrier, Bcast, Reduce, Allreduce, Allgather],
+    collectives: &[Barrier, Bcast, Reduce, Allreduce, Gather, Allgather],
     limits: |shape| on_one_node(shape, Order::Any, SLOT).filter(|_| shape.ranks <= SLOT),
 };
 
@@ -19,6 +19,7 @@ pub async fn run(board: &impl Board, call: &Call<'_>, _: &Parameters) -> Result 
     let mut result = call.output();
     match call.collective {
         Bcast => {}
+        Gather => return gather(board, &relatives, call).await,
         Allgather => {
             gather(board, &relatives, call).await?;
             result = call.recv.joined(board.members()).expect("an allgather's blocks are adjacent");
