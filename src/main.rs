@@ -18,6 +18,8 @@ enum Command {
     Bench(command::bench::Arguments),
     /// Find the fastest algorithms for these ranks, and write a rule file
     Tune(command::tune::Arguments),
+    /// Run the algorithms on a described machine, check their results, and print simulated times
+    Simulate(command::simulate::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -26,6 +28,7 @@ fn main() -> ExitCode {
         Command::Info(arguments) => command::info::main(arguments),
         Command::Bench(arguments) => command::bench::main(arguments),
         Command::Tune(arguments) => command::tune::main(arguments),
+        Command::Simulate(arguments) => command::simulate::main(arguments),
     };
     outcome.unwrap_or_else(|error| {
         tiercoll::text::say(error);

@@ -4,6 +4,7 @@ pub mod bench;
 pub mod info;
 mod linkage;
 pub mod run;
+pub mod simulate;
 pub mod tune;
 
 mod measure;
