@@ -42,7 +42,7 @@ fn writable<T: Pod>(data: &mut [T]) -> Span {
 /// ```
 /// use tiercoll::{Communicator, Op, Settings, UniqueId};
 ///
-/// let settings = Settings { interfaces: vec!["lo".parse()?], ..Settings::default() };
+/// let settings = Settings { tcp_interfaces: vec!["lo".parse()?], ..Settings::default() };
 /// let id = UniqueId::with(&settings)?;
 /// let ranks = [0, 1].map(|rank| {
 ///     let settings = settings.clone();

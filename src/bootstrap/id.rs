@@ -26,7 +26,7 @@ impl UniqueId {
     /// Like [`new`](Self::new), under `settings`.
     pub fn with(settings: &Settings) -> Result<Self> {
         let mut settings = settings.clone();
-        settings.interfaces.truncate(1);
+        settings.tcp_interfaces.truncate(1);
         let open = || {
             let network = Network::tcp(&settings, random())?;
             let id = Self(network.invitation());

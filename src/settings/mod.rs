@@ -82,7 +82,7 @@ settings! {
     /// otherwise `verbs,tcp`.
     JobWide transports: Transports = "shm",
     /// The interface of each TCP rail, up to 4: a name, `prefix*`, an address or a subnet. The default is the fastest.
-    Local interfaces: Vec<Interface> = "",
+    Local tcp_interfaces: Vec<Interface> = "",
     /// How long a peer's host may be silent before the peer counts as dead. A peer that computes is not silent.
     Local peer_timeout: Duration = "8s",
     /// How long the ranks of a unique id have to join, from when the first does. `0` is for ever.

@@ -26,7 +26,7 @@ pub(super) enum Obstacle {
 
 /// The reason for each obstacle, in their order.
 const OBSTACLES: [Reason; 3] = [
-    "a rank has no network interface that TIERCOLL_INTERFACES names",
+    "a rank has no network interface that TIERCOLL_TCP_INTERFACES names",
     "a rank could not open a listening socket",
     "a rank's tiercoll was built without the verbs feature",
 ];

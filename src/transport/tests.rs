@@ -15,7 +15,7 @@ use crate::{Collective, Context, Settings, settings};
 pub fn settings(words: &str) -> Settings {
     let mut settings = Settings::default();
     for (name, value) in
-        ["interfaces=lo"].into_iter().chain(words.split(' ')).filter_map(|word| word.split_once('='))
+        ["tcp_interfaces=lo"].into_iter().chain(words.split(' ')).filter_map(|word| word.split_once('='))
     {
         let setting = settings::ALL.iter().find(|setting| setting.name == name).unwrap();
         setting.set(&mut settings, value, "the test").unwrap();
@@ -179,8 +179,8 @@ pub fn an_abandoned_tag_lets_go_of_its_buffers_and_spares_the_others(words: &str
 #[test]
 fn tcp_conforms_on_one_rail_on_two_and_over_ipv6() {
     links_conform("transports=shm,tcp", &[0, 1, 1]);
-    links_conform("transports=tcp interfaces=::1", &[0, 1]);
-    let [first, second, ..] = links_conform("transports=tcp interfaces=127.0.0.0/8,::1", &[0, 1]).rails;
+    links_conform("transports=tcp tcp_interfaces=::1", &[0, 1]);
+    let [first, second, ..] = links_conform("transports=tcp tcp_interfaces=127.0.0.0/8,::1", &[0, 1]).rails;
     assert!(first > 1 << 20 && second > 1 << 20, "{first} and {second}");
 }
 
@@ -192,7 +192,7 @@ fn every_collective_is_right_over_tcp() {
 #[test]
 fn tcp_tags_are_independent() {
     a_tag_that_is_behind_holds_up_no_other_and_takes_bounded_memory("", 60_000);
-    an_abandoned_tag_lets_go_of_its_buffers_and_spares_the_others("interfaces=lo,lo", 32 << 20);
+    an_abandoned_tag_lets_go_of_its_buffers_and_spares_the_others("tcp_interfaces=lo,lo", 32 << 20);
 }
 
 #[test]
@@ -270,10 +270,11 @@ fn nothing_listens_unless_it_is_used() {
 
 #[test]
 fn one_rank_without_its_interface_makes_all_fall_back_to_the_host() {
-    let of = |rank| settings(if rank == 1 { "transports=tcp interfaces=absent0" } else { "transports=tcp" });
+    let of =
+        |rank| settings(if rank == 1 { "transports=tcp tcp_interfaces=absent0" } else { "transports=tcp" });
     job_on(&[0, 1, 2], of, |process| {
         assert_eq!(crate::Team::join(&process.context, process).err(), Some("the test has no host"));
-        assert!(fallbacks(&process.context).contains("TIERCOLL_INTERFACES"));
+        assert!(fallbacks(&process.context).contains("TIERCOLL_TCP_INTERFACES"));
     });
 }
 

@@ -22,7 +22,7 @@ pub struct Wires {
 
 impl Wires {
     pub fn tcp(settings: &Settings, secret: Secret) -> io::Result<Self> {
-        let sockets = Sockets::open(&settings.interfaces, secret, peer_timeout(settings))?;
+        let sockets = Sockets::open(&settings.tcp_interfaces, secret, peer_timeout(settings))?;
         Ok(Self { matching: Matching::new(EAGER), sockets, turn: 0 })
     }
 

@@ -11,7 +11,7 @@ use tiercoll::{Communicator, Settings, UniqueId};
 const MARK: &str = "said: ";
 
 pub fn loopback() -> Settings {
-    Settings { interfaces: vec!["lo".parse().unwrap()], ..Settings::default() }
+    Settings { tcp_interfaces: vec!["lo".parse().unwrap()], ..Settings::default() }
 }
 
 /// Tells the test something.
@@ -46,7 +46,7 @@ pub fn start(hosts: &[u32], variables: &[(&str, &str)], each: impl FnOnce(Commun
         let mut child = Command::new(std::env::current_exe().unwrap())
             .args(["--exact", std::thread::current().name().unwrap(), "--nocapture"])
             .envs([("JOB_RANK", rank.to_string()), ("TIERCOLL_HOST_ID", host.to_string())])
-            .env("TIERCOLL_INTERFACES", "lo")
+            .env("TIERCOLL_TCP_INTERFACES", "lo")
             .envs(variables.iter().copied())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

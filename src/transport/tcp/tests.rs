@@ -40,7 +40,7 @@ fn is_hung_up(mut stream: &TcpStream) -> bool {
 #[test]
 fn calls_that_cross_leave_one_connection_a_rail() {
     for _ in 0..10 {
-        let (one, other) = (End::new("interfaces=lo,lo"), End::new("interfaces=lo,lo"));
+        let (one, other) = (End::new("tcp_interfaces=lo,lo"), End::new("tcp_interfaces=lo,lo"));
         one.pass(&other, 1, 8);
         other.pass(&one, 1, 200_000);
         eventually(|| [&one, &other].iter().all(|end| end.0.counters().connections == 2).then_some(()));
