@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tiercoll::transport::Channel;
-use tiercoll::{Bootstrap, Collective, Error, Query, Reason, Team};
+use tiercoll::{Bootstrap, Call, Collective, Error, Plan, Query, Reason, Reduction, Team};
 
 use crate::link::{self, HostLink};
 use crate::packing::Direction;
@@ -123,7 +123,7 @@ impl Communicator {
                 if !plain {
                     staging.convert(Direction::Pack, self.handle)?;
                 }
-                team.run(plan, &call, reduction)?;
+                run_on(team, plan, &call, reduction)?;
                 if !plain {
                     staging.convert(Direction::Unpack, self.handle)?;
                 }
@@ -300,6 +300,13 @@ impl Communicator {
         }
         count > 0
     }
+}
+
+/// [`Team::run`], with its safety rules, compiled once for all the entry points.
+#[inline(never)]
+unsafe fn run_on(team: &Team, plan: &Plan, call: &Call, reduction: Reduction) -> Result {
+    // SAFETY: the caller's promises.
+    unsafe { team.run(plan, call, reduction) }
 }
 
 /// A job that nothing else holds.

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use tiercoll::transport::{Carried, Channel, Ticket};
 use tiercoll::{Collective, Error, Reason, Signature, Span};
 
-use crate::packing::Bytes;
+use crate::packing::Shape;
 use crate::process::in_hook;
 use crate::tag::{FAREWELL, Tags};
 use crate::{Family, Handle, Result, Status, host};
@@ -104,7 +104,7 @@ impl HostLink {
         span: Span,
         receives: bool,
     ) -> Result<Ticket> {
-        let (host, bytes, mut request) = (host(), Bytes::new(span.len())?, 0);
+        let (host, bytes, mut request) = (host(), Shape::bytes(span.len())?, 0);
         let (start, tag) = match receives {
             true => (host.mpi.Irecv, host.family().any_tag()),
             false => (host.mpi.Isend, self.tags.encode(signature)),

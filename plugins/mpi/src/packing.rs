@@ -30,39 +30,43 @@ impl Drop for Buffer {
     }
 }
 
-/// Any number of bytes as a count and a datatype.
-pub(crate) struct Bytes {
+/// A count and a datatype to give to the host. A type that was made for it is freed with it.
+pub(crate) struct Shape {
     pub count: c_int,
     pub datatype: Handle,
+    made: bool,
 }
 
-impl Bytes {
+impl Shape {
+    /// Any number of bytes.
     #[inline]
-    pub fn new(len: usize) -> Result<Self> {
-        if len <= PIECE { Ok(Self { count: len as c_int, datatype: host().byte }) } else { Self::derive(len) }
+    pub fn bytes(len: usize) -> Result<Self> {
+        if len <= PIECE {
+            return Ok(Self { count: len as c_int, datatype: host().byte, made: false });
+        }
+        Self::blocks((0..len).step_by(PIECE).map(|at| (at as i64, PIECE.min(len - at) as c_int)), host().byte)
     }
 
+    /// Blocks of a live type, each a displacement in bytes and a count.
     #[cold]
-    fn derive(len: usize) -> Result<Self> {
+    fn blocks(blocks: impl Iterator<Item = (i64, c_int)>, part: Handle) -> Result<Self> {
         let (host, mut datatype) = (host(), 0);
-        let starts: Vec<i64> = (0..len as i64).step_by(PIECE).collect();
-        let lengths: Vec<c_int> = starts.iter().map(|&at| PIECE.min(len - at as usize) as c_int).collect();
+        let (starts, counts): (Vec<_>, Vec<_>) = blocks.unzip();
         // SAFETY: both arrays have the length that is passed.
         unsafe {
             let create = host.mpi.Type_create_hindexed;
-            let code =
-                create(starts.len() as c_int, lengths.as_ptr(), starts.as_ptr(), host.byte, &mut datatype);
+            let code = create(starts.len() as c_int, counts.as_ptr(), starts.as_ptr(), part, &mut datatype);
             host.check("MPI_Type_create_hindexed", code)?;
             host.check("MPI_Type_commit", (host.mpi.Type_commit)(&mut datatype))?;
         }
-        Ok(Self { count: 1, datatype })
+        Ok(Self { count: 1, datatype, made: true })
     }
 }
 
-impl Drop for Bytes {
+impl Drop for Shape {
     #[inline]
     fn drop(&mut self) {
-        if self.datatype != host().byte {
+        if self.made {
             // SAFETY: the type is ours, and the host keeps it for transfers under way.
             unsafe { (host().mpi.Type_free)(&mut self.datatype) };
         }
@@ -104,13 +108,21 @@ unsafe fn convert_piece(
     packed: Span,
     communicator: Handle,
 ) -> Result {
-    let (host, datatype) = (host(), layout.handle);
-    let (count, address, len) = (packed.len() / layout.size, packed.address(), packed.len());
+    /// Any address but 0 would do.
+    const ORIGIN: usize = 4096;
+    let (host, address, len) = (host(), packed.address(), packed.len());
+    let count = (len / layout.size) as c_int;
+    // MPICH 4.0 refuses to pack `MPI_BOTTOM`, so it is given another address and a type that leads back.
+    let (buffer, typed) = match (buffer, host.open_mpi.ompi_datatype_sndrcv) {
+        (0, None) => (ORIGIN, Shape::blocks([(-(ORIGIN as i64), count)].into_iter(), layout.handle)?),
+        _ => (buffer, Shape { count, datatype: layout.handle, made: false }),
+    };
+    let (count, datatype) = (typed.count as usize, typed.datatype);
     // SAFETY: the caller's promise, and each count fits the parameter that takes it.
     let code = unsafe {
         if let Some(copy) = host.open_mpi.ompi_datatype_sndrcv {
             // Open MPI has no large-count MPI_Pack, but its typed copy has no limit on an element's size.
-            let bytes = Bytes::new(len)?;
+            let bytes = Shape::bytes(len)?;
             let flat = if len <= PIECE { host.packed } else { bytes.datatype };
             match direction {
                 Direction::Pack => copy(buffer, count, datatype, address, bytes.count as usize, flat),
