@@ -27,6 +27,7 @@ test: build $(VENV)/pytest
 
 test-full: peers build $(VENV)/pytest
 	@$(APT) quantum-espresso quantum-espresso-data scalapack-mpi-test hpcc
+	cargo test -p tiercoll-algorithms --test scale -- --nocapture
 	$(VENV)/pytest -m full $(PYTEST_FLAGS)
 
 bench: peers build

@@ -62,9 +62,13 @@ impl Agenda {
         Some(event)
     }
 
+    pub fn is_timed(&self) -> bool {
+        self.random.is_none()
+    }
+
     /// `time`, or that of the next event if it is earlier.
     pub fn horizon(&self, time: f64) -> f64 {
-        let next = self.events.peek().filter(|_| self.random.is_none());
+        let next = self.events.peek().filter(|_| self.is_timed());
         next.map_or(time, |Reverse((key, ..))| time.min(f64::from_bits(*key)))
     }
 

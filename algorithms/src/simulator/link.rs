@@ -169,7 +169,8 @@ impl World<'_> {
     pub fn hop(&mut self, number: usize) {
         let Message { from, to, hops, mut head, mut tail, send, .. } = self.messages.all[number];
         let (len, distance) = (send.map_or(0, |send| send.span.len()), self.machine.distance(from, to));
-        let (level, route) = (self.machine.costs.at(distance), route(distance));
+        let level = self.machine.costs.at(distance);
+        let route = if self.agenda.is_timed() { route(distance) } else { &[] };
         if let Some(&(port, outward)) = route.get(hops) {
             let (first, last) = self.pass(if outward { from } else { to }, port, outward, head, len);
             (head, tail) = (first, tail.max(last));
@@ -181,13 +182,14 @@ impl World<'_> {
             (head, tail) = (head + level.latency, tail + level.latency);
         }
         (message.hops, message.head, message.tail) = (hops + 1, head, tail);
-        if hops + 1 < route.len() {
-            self.agenda.add(head, Event::Hop(number as u32));
-        } else {
+        let arrives = hops + 1 >= route.len();
+        if arrives {
             message.arrived = Some(tail);
             self.count(distance, len);
+        } else {
+            self.agenda.add(head, Event::Hop(number as u32));
         }
-        for rank in [from, to] {
+        for rank in [(hops == 0).then_some(from), arrives.then_some(to)].into_iter().flatten() {
             if self.ranks[rank].waits.iter().any(|wait| matches!(*wait, Wait::Message(it, _) if it == number))
             {
                 self.wake(rank);

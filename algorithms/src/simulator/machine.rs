@@ -1,6 +1,9 @@
 //! The description of what is simulated.
 
-use super::costs::{Costs, Distance};
+use std::collections::HashMap;
+
+use super::costs::Costs;
+use super::costs::Distance::{self, *};
 use crate::{Location, Placement, Shape, Tree};
 
 /// A team's ranks on their nodes, and how fast those are. All simulated ranks share its tables.
@@ -9,6 +12,8 @@ pub struct Machine {
     locations: Vec<Location>,
     placement: Placement,
     trees: Vec<Tree>,
+    /// For each rank, the numbers of its cache, NUMA node, host and switch, all counted together.
+    groups: Vec<[u32; 4]>,
     /// The time model's figures.
     pub costs: Costs,
     /// Whether the team has agreed that cross-memory attach works.
@@ -28,8 +33,30 @@ impl Machine {
             Tree::new(&members.collect::<Vec<_>>())
         };
         let trees = (0..placement.nodes()).map(tree).collect();
-        let costs = Costs::default();
-        Self { locations, placement, trees, costs, single_copy: true, refuses: None, budget: u64::MAX }
+        let mut numbers = HashMap::new();
+        let groups = locations.iter().map(|at| {
+            let names = [
+                (0, at.host, at.numa, at.cache),
+                (1, at.host, at.numa, 0),
+                (2, at.host, 0, 0),
+                (3, at.switch, 0, 0),
+            ];
+            names.map(|name| {
+                let next = numbers.len() as u32;
+                *numbers.entry(name).or_insert(next)
+            })
+        });
+        let (groups, costs) = (groups.collect(), Costs::default());
+        Self {
+            locations,
+            placement,
+            trees,
+            groups,
+            costs,
+            single_copy: true,
+            refuses: None,
+            budget: u64::MAX,
+        }
     }
 
     /// Each rank on the host of the given number.
@@ -74,13 +101,16 @@ impl Machine {
     }
 
     pub(super) fn distance(&self, one: usize, other: usize) -> Distance {
-        let (one, other) = (&self.locations[one], &self.locations[other]);
-        match one.host == other.host {
-            true if one.numa != other.numa => Distance::Host,
-            true if one.cache != other.cache => Distance::Numa,
-            true => Distance::Cache,
-            false if one.switch == other.switch => Distance::Switch,
-            false => Distance::Cluster,
-        }
+        let shared = (0..4).find(|&level| self.groups[one][level] == self.groups[other][level]);
+        shared.map_or(Cluster, |level| [Cache, Numa, Host, Switch][level])
+    }
+
+    /// The number of the port by which data that goes `distance`, past a cache, enters or leaves the group of `rank`.
+    pub(super) fn port(&self, rank: usize, distance: Distance, outward: bool) -> usize {
+        2 * self.groups[rank][distance as usize - 1] as usize + usize::from(outward)
+    }
+
+    pub(super) fn ports(&self) -> usize {
+        self.groups.as_flattened().iter().max().map_or(0, |&last| 2 * (last as usize + 1))
     }
 }

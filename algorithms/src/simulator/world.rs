@@ -1,7 +1,6 @@
 //! The state of all simulated ranks, and the loop that polls them.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::future::poll_fn;
 use std::task::{Context, Poll, Waker};
 
@@ -46,14 +45,6 @@ pub(super) struct Process {
     due: bool,
 }
 
-/// The way into or out of a group, for data that goes as far as `distance`.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Port {
-    pub distance: u8,
-    pub outward: bool,
-    pub group: (u64, u32),
-}
-
 pub(super) struct World<'a> {
     pub machine: &'a Machine,
     pub ranks: Vec<Process>,
@@ -61,8 +52,8 @@ pub(super) struct World<'a> {
     pub agenda: Agenda,
     pub outcome: Outcome,
     pub operations: u64,
-    /// When each port that has been used is free again.
-    ports: HashMap<Port, f64>,
+    /// When each port is free again.
+    ports: Vec<f64>,
     failure: Option<Failure>,
 }
 
@@ -90,15 +81,7 @@ impl World<'_> {
         time: f64,
         len: usize,
     ) -> (f64, f64) {
-        let at = &self.machine.locations()[rank];
-        let group = match distance {
-            Distance::Cache => return (time, time),
-            Distance::Numa => (at.host, at.numa << 16 ^ at.cache),
-            Distance::Host => (at.host, at.numa),
-            Distance::Switch => (at.host, 0),
-            Distance::Cluster => (at.switch, 0),
-        };
-        let free = self.ports.entry(Port { distance: distance as u8, outward, group }).or_default();
+        let free = &mut self.ports[self.machine.port(rank, distance, outward)];
         let start = time.max(*free);
         *free = start + len as f64 / self.machine.costs.at(distance).shared;
         (start, *free)
@@ -216,7 +199,7 @@ pub(super) fn simulate(
         agenda: Agenda::new(schedule),
         outcome: Outcome::default(),
         operations: 0,
-        ports: HashMap::new(),
+        ports: vec![0.0; machine.ports()],
         failure: None,
     });
     let ranks: Vec<Simulated> = (0..count).map(|rank| Simulated { world: &world, machine, rank }).collect();
