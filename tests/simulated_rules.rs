@@ -2,7 +2,7 @@
 
 use tiercoll::Collective::{self, *};
 use tiercoll::rules::Selector;
-use tiercoll::{Plan, Query, Reduction, Settings};
+use tiercoll::{Algorithm, Plan, Query, Reduction, Settings};
 use tiercoll_algorithms::Location;
 use tiercoll_algorithms::simulator::{Case, Machine, Outcome, check};
 
@@ -74,4 +74,27 @@ fn hosts_send_within_a_twentieth_of_the_least_for_a_large_result() {
             }
         }
     }
+}
+
+#[test]
+fn some_call_on_some_team_gets_each_algorithm() {
+    let mut unused = Algorithm::ALL.to_vec();
+    let layouts = [1, 2, 3, 6, 100].into_iter().flat_map(|nodes| [1, 4, 128].map(|each| (nodes, each)));
+    for ((nodes, each), reproducible) in layouts.flat_map(|layout| [(layout, false), (layout, true)]) {
+        let mut settings = Settings::default();
+        settings.reproducible = reproducible;
+        let selector = Selector::new(&settings, &Machine::round_robin(nodes, nodes * each).shape());
+        let blocked = Selector::new(&settings, &Machine::blocked(&vec![each; nodes]).shape());
+        for (collective, bits) in
+            Collective::ALL.into_iter().flat_map(|it| (3..25).map(move |bits| (it, bits)))
+        {
+            let bytes = if collective.has_size() { 1 << bits } else { 0 };
+            let element = if collective.reduces() && bits == 20 { MIB } else { 1 };
+            let query = Query::sized(collective, bytes, element, &Reduction::None);
+            for plan in [&selector, &blocked].map(|selector| selector.select(&query).unwrap()) {
+                unused.retain(|&algorithm| algorithm != plan.algorithm);
+            }
+        }
+    }
+    assert_eq!(unused, []);
 }

@@ -108,8 +108,7 @@ pub struct Window {
 impl Window {
     /// The window in the payload of an announcement or a grant.
     pub fn parse(payload: &[u8]) -> Result<Option<Self>, Malformed> {
-        let read =
-            || bytemuck::try_pod_read_unaligned(payload).map_err(|_| "a window of the wrong size");
+        let read = || bytemuck::try_pod_read_unaligned(payload).map_err(|_| "a window of the wrong size");
         (!payload.is_empty()).then(read).transpose()
     }
 }
