@@ -14,6 +14,7 @@ mod testing;
 mod wait;
 
 pub mod bootstrap;
+pub mod gpu;
 pub mod report;
 pub mod rules;
 pub mod settings;

@@ -65,7 +65,8 @@ fn domains(folder: &Path, cpus: &[usize]) -> (u32, u32) {
     (common(&|cpu| numbered(cpu, "node")), common(&cache))
 }
 
-/// The GPU runtime that this process has loaded, if any. It is cheap while no library has been loaded since.
+/// The GPU runtime that this process has loaded, if any; of several, not CUDA.
+/// It is cheap while no library has been loaded since.
 pub fn gpu_runtime() -> Option<&'static str> {
     const RUNTIMES: [(&str, &str); 5] = [
         ("libcuda.so", "CUDA"),
@@ -92,7 +93,8 @@ pub fn gpu_runtime() -> Option<&'static str> {
         (scan.loads, scan.started) = (loads, true);
         let file = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         let runtime = RUNTIMES.iter().find(|(prefix, _)| file.starts_with(prefix.as_bytes()));
-        scan.found = scan.found.or(runtime.map(|&(_, name)| name));
+        scan.found =
+            scan.found.filter(|&found| found != "CUDA").or(runtime.map(|&(_, name)| name)).or(scan.found);
         0
     }
     static LAST: Mutex<Scan> = Mutex::new(Scan { loads: 0, found: None, started: false });

@@ -75,21 +75,11 @@ impl Report {
         self.on
     }
 
-    fn count(&self, kind: Kind, bytes: usize) {
+    pub(crate) fn count(&self, kind: Kind, bytes: usize) {
         let mut counts = self.counts.lock().unwrap();
         let tally = counts.rows.entry(kind).or_default();
         tally.bytes += bytes as u64;
         *tally.sizes.entry(if bytes == 0 { 0 } else { (bytes as u64).next_power_of_two() }).or_default() += 1;
-    }
-
-    pub(crate) fn served(
-        &self,
-        collective: Collective,
-        algorithm: Algorithm,
-        transport: &'static str,
-        bytes: usize,
-    ) {
-        self.count(Kind::served(collective, algorithm, transport), bytes);
     }
 
     /// Adds the time of a call that is already counted, for which the first rank waited `delay` on rank `last`.

@@ -109,12 +109,16 @@ impl Rule {
         !self.elements.is_empty() || !self.operations.is_empty()
     }
 
-    /// Whether a team of `shape` meets its conditions. Teams serve only calls on main memory.
+    /// Whether a team of `shape` meets its conditions.
     fn fits(&self, shape: &Shape) -> bool {
         self.ranks.contains(shape.ranks)
             && self.nodes.contains(shape.nodes)
             && self.ranks_per_node.contains(shape.ranks_per_node)
-            && admits(&self.memory, MemoryKind::Host)
+    }
+
+    /// Whether it is about calls on GPUs alone. Such a call otherwise follows the rules for main memory.
+    pub(crate) fn is_for_devices(&self) -> bool {
+        !admits(&self.memory, MemoryKind::Host)
     }
 }
 

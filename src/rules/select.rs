@@ -72,8 +72,12 @@ fn bits<T: Copy>(list: &[T], number: fn(T) -> u8) -> u32 {
 const _: () = assert!(Element::ALL.len() <= 32 && Op::ALL.len() <= 32);
 
 impl Rule {
-    /// The reductions that it can take on a team of `shape`, or `None` if it does not apply there.
+    /// The reductions on main memory that it can take on a team of `shape`, or `None` if it does not apply there.
     pub fn limits(&self, shape: &Shape) -> Option<Limits> {
+        self.limits_anywhere(shape).filter(|_| !self.is_for_devices())
+    }
+
+    pub(crate) fn limits_anywhere(&self, shape: &Shape) -> Option<Limits> {
         match self.plan {
             _ if !self.fits(shape) => None,
             Some(plan) => (plan.algorithm.info().limits)(shape),
@@ -92,9 +96,19 @@ pub struct Selector {
 impl Selector {
     /// Keeps the user's and the built-in rules that can apply to a team of `shape`.
     pub fn new(settings: &Settings, shape: &Shape) -> Self {
+        Self::of(settings, |rule| rule.limits(shape))
+    }
+
+    /// Keeps the user's rules for calls on GPUs, if there are any.
+    pub(crate) fn for_devices(settings: &Settings, shape: &Shape) -> Option<Self> {
+        let limits = |rule: &Rule| rule.limits_anywhere(shape).filter(|_| rule.is_for_devices());
+        settings.rules.iter().any(Rule::is_for_devices).then(|| Self::of(settings, limits))
+    }
+
+    fn of(settings: &Settings, limits: impl Fn(&Rule) -> Option<Limits>) -> Self {
         let mut entries = Collective::ALL.map(|_| Vec::new());
         for (number, rule) in (0..).zip(settings.rules.iter().chain(BUILT_IN.iter())) {
-            let Some(limits) = rule.limits(shape) else { continue };
+            let Some(limits) = limits(rule) else { continue };
             let sets = (bits(&rule.elements, |element| element as u8), bits(&rule.operations, |op| op as u8));
             for collective in Collective::ALL.into_iter().filter(|&collective| rule.is_about(collective)) {
                 entries[collective as usize].extend(rule.bytes.0.iter().map(|range| Entry {

@@ -87,6 +87,12 @@ settings! {
     Local peer_timeout: Duration = "8s",
     /// How long the ranks of a unique id have to join, from when the first does. `0` is for ever.
     Local join_timeout: Duration = "2m",
+    /// Promises that no buffer is on a GPU, so that teams are served whatever GPU runtime is loaded.
+    Local host_buffers_only: bool = "0",
+    /// The smallest call on GPU buffers that may go through NCCL.
+    JobWide gpu_threshold: usize = "64k",
+    /// The bytes of a GPU buffer that move through pinned memory at a time.
+    JobWide gpu_segment: usize = "4m",
     /// `1` has rank 0 print what ran at exit, and `FILE.json` has it write that file.
     Local report: Option<Destination> = "0",
     /// Adds the time in blocking calls, and the ranks that arrive late, to the report. It slows every call.

@@ -65,12 +65,12 @@ impl Peer {
         Ok(())
     }
 
-    pub(super) fn process(&self) -> u32 {
+    pub(crate) fn process(&self) -> u32 {
         self.address.process
     }
 
     /// Whether the process has ended, even if its parent has not yet collected it.
-    pub(super) fn has_ended(&self) -> bool {
+    pub(crate) fn has_ended(&self) -> bool {
         match fs::read(format!("/proc/{}/stat", self.address.process)) {
             // After the name in brackets come the state and, 17 fields on, the number of threads.
             Ok(stat) => {

@@ -7,12 +7,14 @@ use tiercoll_algorithms::{Blocks, Call, Error, Memory, Plan, Result, Signature, 
 use super::State;
 use super::timing::Timing;
 use crate::executor::Executor;
+use crate::gpu::Work;
+use crate::report::Kind;
 use crate::{Query, Reduction, shm};
 
 impl State {
     /// Runs `call`, whose memory must be valid, as the team's only current call.
     #[inline]
-    pub(super) async fn execute(
+    pub async fn execute(
         &self,
         plan: &Plan,
         call: &Call<'_>,
@@ -24,6 +26,11 @@ impl State {
         }
         if call.bytes == 0 && call.collective != Barrier && call.collective.has_size() {
             return Ok(());
+        }
+        if let Some(gpu) = &self.gpu
+            && let Some(work) = (Work { team: self, gpu, plan: *plan, call, reduction, spins }).divert()
+        {
+            return work.await;
         }
         let Some(board) = &self.board else { return self.execute_alone(plan, call) };
         let signature = Signature::new(call, reduction.code());
@@ -59,6 +66,22 @@ impl State {
         Ok(())
     }
 
+    /// Runs `work` in place of an algorithm for `call`. The caller gives up on the team after an error.
+    pub async fn as_one_call(
+        &self,
+        call: &Call<'_>,
+        reduction: Reduction<'_>,
+        work: impl AsyncFnOnce(&Executor) -> Result,
+    ) -> Result {
+        let (board, signature) =
+            (self.board.as_ref().expect("a rank alone"), Signature::new(call, reduction.code()));
+        board.enter(signature);
+        work(&Executor { team: self, board, reduction, signature, spins: 0 }).await?;
+        board.leave();
+        self.arena.borrow_mut().reset(&self.context.spares);
+        Ok(())
+    }
+
     fn execute_alone(&self, plan: &Plan, call: &Call) -> Result {
         if let Some((to, from)) = node::alone::movement(call).map_err(|error| self.fail(error))? {
             // SAFETY: the call's memory is valid, and its two sides are the same or apart.
@@ -69,15 +92,23 @@ impl State {
     }
 
     #[inline]
-    fn count(&self, plan: &Plan, call: &Call) {
-        if self.context.report.is_on() && self.timing.get() != Timing::Meeting {
+    pub fn count(&self, plan: &Plan, call: &Call) {
+        let is_part = || self.gpu.as_ref().is_some_and(|gpu| gpu.inner.get());
+        if self.context.report.is_on() && self.timing.get() != Timing::Meeting && !is_part() {
             let sent = |blocks: Blocks| match call.collective {
                 Gatherv => blocks.get(0).len(),
                 _ => (0..self.roster.shape.ranks).map(|rank| blocks.get(rank).len()).sum(),
             };
             let bytes = if call.collective.has_size() { call.bytes } else { sent(call.send) };
-            self.context.report.served(call.collective, plan.algorithm, self.transport.0, bytes);
+            self.context.report.count(self.kind(plan, call), bytes);
         }
+    }
+
+    /// The report's row for the latest call.
+    pub(super) fn kind(&self, plan: &Plan, call: &Call) -> Kind {
+        let kind = Kind::served(call.collective, plan.algorithm, self.transport.0);
+        let way = self.gpu.as_ref().and_then(|gpu| gpu.way.get());
+        way.map_or(kind, |(algorithm, transport)| Kind { algorithm, transport, ..kind })
     }
 
     /// The same call with scratch memory for the side that shares the other's.
@@ -115,7 +146,10 @@ impl State {
 
     /// Gives up on the team, so that its other ranks get an error instead of waiting.
     #[cold]
-    fn fail(&self, error: Error) -> Error {
+    pub fn fail(&self, error: Error) -> Error {
+        if self.failure.get().is_some() {
+            return error;
+        }
         let why = match error {
             Error::Mismatch { peer, ours, theirs } => format!(
                 "the ranks' calls differ: rank {} has {}, but rank {peer} has {}",

@@ -9,8 +9,9 @@ use smallvec::{SmallVec, smallvec};
 use super::roster::OFFERED;
 use super::timing::Timing;
 use super::{Roster, State, Team};
+use crate::gpu::{Gpu, Runtime};
 use crate::shm::{Seat, SharedBoard, SharedMemory};
-use crate::topology::{digest, gpu_runtime};
+use crate::topology::digest;
 use crate::transport::Channel;
 use crate::{Context, Reason};
 
@@ -39,7 +40,7 @@ pub(crate) fn exchange<T: Pod>(bootstrap: &dyn Bootstrap, mine: T) -> Result<Sma
 
 /// Why a rank cannot join, by the number that it sends; 0 is none.
 const OBSTACLES: [Reason; 3] = [
-    "a rank has a GPU runtime loaded",
+    "a rank has a GPU runtime loaded that is not a usable CUDA driver",
     "a rank could not create its shared memory",
     "a rank is already in as many teams as it has room for",
 ];
@@ -50,7 +51,9 @@ const OBSTACLES: [Reason; 3] = [
 struct Hello {
     identity: u64,
     seat: Seat,
-    obstacle: u64,
+    obstacle: u32,
+    /// Whether it has CUDA loaded.
+    cuda: u32,
     /// Differs for each team that this process joins.
     serial: u64,
     /// The keys of rosters that it remembers and that might be this team's.
@@ -60,12 +63,17 @@ struct Hello {
 impl Team {
     /// Makes a team of the ranks of `bootstrap`, or gives the same reason on all of them why not. Collective.
     pub fn join(context: &Arc<Context>, bootstrap: &dyn Bootstrap) -> Result<Self, Reason> {
-        let gpu = gpu_runtime().is_some();
+        let runtime = Runtime::of_process(&context.settings);
+        let (gpu, cuda) = (runtime == Runtime::Unserved, runtime == Runtime::Cuda);
         let candidates = context.rosters.candidates(bootstrap.rank(), bootstrap.ranks());
         if bootstrap.ranks() == 1 {
             let [remembered, ..] = candidates;
             let roster = remembered.unwrap_or_else(|| Arc::new(Roster::alone(context)));
-            return if gpu { Err(OBSTACLES[0]) } else { Ok(Self::new(context, roster, None, None)) };
+            return if gpu {
+                Err(OBSTACLES[0])
+            } else {
+                Gpu::new(context, &roster, cuda).map(|gpu| Self::new(context, roster, None, None, gpu))
+            };
         }
 
         let shared = context.shared.as_ref().ok();
@@ -74,7 +82,8 @@ impl Team {
         let hello = Hello {
             identity: shared.map_or(0, |shared| shared.pool.identity()),
             seat: seat.unwrap_or(Seat::zeroed()),
-            obstacle: obstacle.map_or(0, |index| index as u64 + 1),
+            obstacle: obstacle.map_or(0, |index| index as u32 + 1),
+            cuda: cuda.into(),
             serial: context.networks.serial(),
             offers: candidates.each_ref().map(|roster| roster.as_ref().map_or(0, |roster| roster.key)),
         };
@@ -110,6 +119,7 @@ impl Team {
             Some(roster) => roster,
             None => Arc::new(Roster::agree(context, shared, bootstrap, key)?),
         };
+        let gpu = Gpu::new(context, &roster, hellos.iter().any(|hello| hello.cuda != 0))?;
         let channel = match &roster.route {
             Some(route) => Some(route.channel(bootstrap, digest((key, hellos[0].serial)))?),
             None => (roster.shape.nodes > 1).then(|| bootstrap.channel()).transpose()?,
@@ -120,7 +130,7 @@ impl Team {
         let members =
             neighbours.zip(&roster.peers).map(|(rank, peer)| (rank, peer.clone(), hellos[rank].seat));
         let board = SharedBoard::new(shared.pool.clone(), placement.member_of(roster.rank), members);
-        Ok(Self::new(context, roster, Some(board), channel))
+        Ok(Self::new(context, roster, Some(board), channel, gpu))
     }
 
     fn new(
@@ -128,6 +138,7 @@ impl Team {
         roster: Arc<Roster>,
         board: Option<SharedBoard>,
         channel: Option<Box<dyn Channel>>,
+        gpu: Option<Box<Gpu>>,
     ) -> Self {
         context.rosters.remember(&roster);
         Self(Arc::new(State {
@@ -143,6 +154,7 @@ impl Team {
             refused: Default::default(),
             failure: Default::default(),
             queue: Default::default(),
+            gpu,
         }))
     }
 }

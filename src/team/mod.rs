@@ -22,6 +22,7 @@ pub(crate) use queue::Requests;
 pub(crate) use roster::{Roster, Rosters};
 use tiercoll_algorithms::{Call, Plan, Result, Shape};
 
+use crate::gpu::Gpu;
 use crate::scratch::Arena;
 use crate::shm::SharedBoard;
 use crate::transport::Channel;
@@ -36,7 +37,7 @@ pub(crate) struct State {
     /// Absent for a team on one node.
     pub channel: Option<RefCell<Box<dyn Channel>>>,
     /// The transport's name, and whether it calls the host.
-    transport: (&'static str, bool),
+    pub transport: (&'static str, bool),
     pub arena: RefCell<Arena>,
     /// The algorithms, by number, whose facilities were refused in mid-call.
     refused: Cell<u64>,
@@ -44,6 +45,8 @@ pub(crate) struct State {
     failure: OnceCell<String>,
     timing: Cell<timing::Timing>,
     queue: queue::Queue,
+    /// Absent unless a member may have buffers on a GPU.
+    pub gpu: Option<Box<Gpu>>,
 }
 
 // SAFETY: the cells are touched by one thread at a time, with synchronisation between turns: by a blocking call,
@@ -59,6 +62,10 @@ unsafe impl Sync for State {}
 pub struct Team(Arc<State>);
 
 impl Team {
+    pub(crate) fn state(&self) -> &State {
+        &self.0
+    }
+
     /// This process's rank.
     pub fn rank(&self) -> usize {
         self.0.roster.rank

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{self, Poll, Waker};
 use std::thread::{self, JoinHandle, Thread};
@@ -29,6 +29,11 @@ pub trait Operation: Send + Sync {
 
     /// Its operation.
     fn reduction(&self) -> Reduction<'_>;
+
+    /// For an operation on a CUDA stream, the word by which the stream lets it begin.
+    fn gate(&self) -> Option<&AtomicU32> {
+        None
+    }
 
     /// Takes the result, once for each start, on a thread that may call the host. No lock is held.
     fn complete(&self, result: Result);
@@ -75,10 +80,18 @@ impl Team {
 }
 
 impl State {
+    /// Whether no non-blocking call is under way.
+    pub fn is_blocking(&self) -> bool {
+        self.queue.is_empty()
+    }
+
     async fn work(&self) {
         loop {
             let (plan, operation) = self.queue.current.borrow().clone().expect("polled only with a job");
-            let outcome = self.execute(&plan, &operation.call(), operation.reduction(), 0).await;
+            let outcome = match operation.gate() {
+                None => self.execute(&plan, &operation.call(), operation.reduction(), 0).await,
+                Some(gate) => Box::pin(crate::gpu::run_gated(self, &plan, &*operation, gate)).await,
+            };
             drop(operation);
             self.queue.outcome.set(Some(outcome));
             let mut paused = false;
@@ -178,6 +191,17 @@ impl Context {
         {
             operation.complete(outcome);
         }
+    }
+
+    /// Starts the progress thread of a context without a host, if it has none.
+    pub(crate) fn need_progress_thread(self: &Arc<Self>) -> Result {
+        static STARTING: Mutex<()> = Mutex::new(());
+        let _alone = STARTING.lock().unwrap();
+        if self.requests.thread.get().is_none() {
+            self.start_progress_thread();
+        }
+        let running = self.requests.joinable.lock().unwrap().is_some();
+        if running { Ok(()) } else { Err(crate::Error::Failed("there is no progress thread".into())) }
     }
 
     pub(crate) fn start_progress_thread(self: &Arc<Self>) {

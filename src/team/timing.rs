@@ -8,7 +8,6 @@ use tiercoll_algorithms::{Call, Collective, Plan, Result, Span};
 use tiercoll_kernels::{Element, Op};
 
 use super::Team;
-use crate::report::Kind;
 use crate::{Query, Reduction, Settings};
 
 /// The low bits of a word that hold a rank; the rest hold a wait in nanoseconds, up to 18 minutes.
@@ -53,7 +52,7 @@ impl Team {
         // SAFETY: the caller's promise.
         unsafe { self.run_as(Timing::Running, plan, call, reduction) }?;
         let time = start.elapsed();
-        let kind = Kind::served(call.collective, plan.algorithm, self.0.transport.0);
+        let kind = self.0.kind(plan, call);
         self.context().report.timed(kind, time, last as usize, Duration::from_nanos(delay));
         Ok(())
     }

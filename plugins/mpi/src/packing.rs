@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 
+use tiercoll::gpu::DeviceRange;
 use tiercoll::{Error, Span};
 
 use crate::datatype::Layout;
@@ -78,6 +79,30 @@ impl Drop for Shape {
 pub(crate) enum Direction {
     Pack,
     Unpack,
+}
+
+/// Like [`convert`], for a buffer that may be on a GPU, where the host may not be able to reach it.
+/// A type that spans allocations is left to the host.
+pub(crate) unsafe fn convert_anywhere(
+    direction: Direction,
+    buffer: usize,
+    layout: &Layout,
+    packed: Span,
+    communicator: Handle,
+) -> Result {
+    let last = layout.extent.wrapping_mul((packed.len() / layout.size) as isize - 1);
+    let lowest = layout.start(buffer).wrapping_add_signed(last.min(0));
+    // SAFETY: the caller's promise, and a copy of the range holds all the elements.
+    unsafe {
+        let at = |copy: usize| {
+            convert(direction, buffer.wrapping_sub(lowest).wrapping_add(copy), layout, packed, communicator)
+        };
+        match (DeviceRange::find(Span::new(lowest, layout.reach + last.unsigned_abs()))?, direction) {
+            (None, _) => at(lowest),
+            (Some(range), Direction::Pack) => range.read(at),
+            (Some(range), Direction::Unpack) => range.write(at),
+        }
+    }
 }
 
 /// Moves the elements that make up `packed` from or to the typed `buffer`.

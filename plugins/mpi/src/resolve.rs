@@ -8,7 +8,7 @@ use tiercoll::{Blocks, Call, Error, Reason, Reduction, Span};
 use crate::datatype::Layout;
 use crate::operator::{HostOperator, Operator};
 use crate::packing::Direction::{self, Pack, Unpack};
-use crate::packing::{Buffer, convert};
+use crate::packing::{Buffer, convert_anywhere};
 use crate::{Arguments, Handle, Host, Object, Result, Side};
 
 /// The host gets such a call so that it raises its usual error.
@@ -104,7 +104,7 @@ impl Staging {
         let mut packings = self.packings.iter().filter(|packing| packing.direction == direction);
         // SAFETY: the caller's promise.
         packings.try_for_each(|it| unsafe {
-            convert(direction, it.address, &it.layout, it.packed.0, communicator)
+            convert_anywhere(direction, it.address, &it.layout, it.packed.0, communicator)
         })
     }
 
