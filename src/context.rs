@@ -8,6 +8,7 @@ use crate::report::Report;
 use crate::scratch::Spares;
 use crate::settings::warn_of_unknown_variables;
 use crate::shm::SharedMemory;
+use crate::status::Watchdog;
 use crate::team::{Accord, Requests, Rosters};
 use crate::transport::{Network, Networks};
 use crate::wait::Crowding;
@@ -37,6 +38,7 @@ pub struct Context {
     pub(crate) requests: Requests,
     pub(crate) spares: Spares,
     pub(crate) crowding: Crowding,
+    watchdog: Watchdog,
 }
 
 impl Context {
@@ -52,13 +54,21 @@ impl Context {
         if let Some(filter) = &settings.log {
             filter.install(settings.rank);
         }
+        let (shared, mut watchdog) = (SharedMemory::new(), Watchdog::default());
+        if let Ok(SharedMemory { pool, .. }) = &shared {
+            pool.introduce(settings.rank, !settings.watchdog.is_zero());
+            if !settings.watchdog.is_zero() {
+                watchdog = Watchdog::start(pool.clone(), settings.watchdog);
+            }
+        }
         let context = Arc::new(Self {
             report: Report::new(&settings),
             accord: Accord::new(&settings),
             settings,
             host,
             location,
-            shared: SharedMemory::new(),
+            shared,
+            watchdog,
             networks: Networks::default(),
             rosters: Rosters::default(),
             requests: Requests::default(),
@@ -77,9 +87,10 @@ impl Context {
         self.networks.opened().map(Arc::as_ref)
     }
 
-    /// Stops the progress thread and the networks. Call it before the host shuts down.
+    /// Stops the threads and the networks. Call it before the host shuts down.
     pub fn shut_down(&self) {
         self.requests.stop_thread();
+        self.watchdog.stop();
         self.networks().for_each(Network::shut_down);
     }
 }

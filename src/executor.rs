@@ -9,9 +9,9 @@ use tiercoll_algorithms::{Board, Error, Link, Memory, Placement, Rank, Result, S
 use crate::Reduction;
 use crate::shm::{self, SharedBoard};
 use crate::team::State;
-use crate::transport::{Channel, Ticket};
+use crate::transport::{Carried, Channel, Ticket};
 
-/// How many polls a wait on the board lasts before it asks whether its member will ever come.
+/// How many polls a wait lasts before it says whom it waits for, and asks whether a member will ever come.
 const SUSPICION: u32 = 256;
 /// A result of this size would not stay in a core's share of the cache, so it is written past the cache.
 const UNCACHED: u64 = 8 << 20;
@@ -62,18 +62,33 @@ impl Executor<'_> {
         }
         let Some(member) = missing() else {
             if polls > SUSPICION.into() {
-                self.board.awaiting(None);
+                self.board.stop_awaiting();
             }
             return Poll::Ready(Ok(()));
         };
         if polls.is_multiple_of(SUSPICION.into()) {
-            self.board.awaiting(Some(member));
+            self.awaiting(self.board.rank_of(member));
             let error = self.board.diagnose(member, self.signature, pulse);
             if let Some(error) = error.filter(|_| missing() == Some(member)) {
                 return Poll::Ready(Err(error));
             }
         }
         Poll::Pending
+    }
+
+    fn awaiting(&self, rank: usize) {
+        self.board.awaiting(rank, |rank| self.team.roster.number(rank));
+    }
+
+    /// Tests a transfer with `peer`, for the time that `polls` counts.
+    fn poll_transfer(&self, ticket: Ticket, peer: usize, polls: u64) -> Poll<Result<Carried>> {
+        let poll = self.channel().borrow_mut().test(ticket);
+        match poll {
+            Poll::Ready(_) if polls > SUSPICION.into() => self.board.stop_awaiting(),
+            Poll::Pending if polls.is_multiple_of(SUSPICION.into()) => self.awaiting(peer),
+            _ => {}
+        }
+        poll
     }
 
     fn channel(&self) -> &RefCell<Box<dyn Channel>> {
@@ -200,7 +215,12 @@ impl Link for Executor<'_> {
 
     async fn finish(&self, transfer: Transfer) -> Result<usize> {
         let Transfer { ticket, peer, room, exact } = transfer;
-        let carried = poll_fn(|_| self.channel().borrow_mut().test(ticket)).await?;
+        let mut polls = 0;
+        let carried = poll_fn(move |_| {
+            polls += 1;
+            self.poll_transfer(ticket, peer, polls)
+        })
+        .await?;
         let Some(room) = room else { return Ok(carried.len) };
         let (mut ours, mut theirs) = (self.signature.for_pair(room), carried.signature);
         let fits = if exact { carried.len == room } else { carried.len <= room };

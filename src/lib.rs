@@ -19,6 +19,7 @@ pub mod report;
 pub mod rules;
 pub mod settings;
 pub mod shm;
+pub mod status;
 pub mod text;
 pub mod topology;
 pub mod transport;

@@ -169,6 +169,15 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// Ascending numbers in runs: `0-3,8`.
+pub fn runs(numbers: &[usize]) -> String {
+    let run = |run: &[usize]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    numbers.chunk_by(|a, b| a + 1 == *b).map(run).collect::<Vec<_>>().join(",")
+}
+
 /// Lays rows out in columns. A column whose heading starts with `>` is aligned right; an empty one is left out.
 pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let names = headings.iter().map(|heading| heading.trim_start_matches('>').to_string()).collect();
@@ -184,7 +193,12 @@ pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> 
             *line += &if right { format!("  {cell:>width$}") } else { format!("  {cell:width$}") };
         }
     }
-    lines.iter().filter(|line| !line.is_empty()).map(|line| line.trim_end().to_string() + "\n").collect()
+    lines
+        .iter()
+        .map(|line| line.trim_end())
+        .filter(|line| !line.is_empty())
+        .map(|line| format!("{line}\n"))
+        .collect()
 }
 
 /// Writes a message to standard error in one piece, so that those of several ranks do not mix.

@@ -25,6 +25,6 @@ pub use call::{Call, Collective, Signature};
 pub use error::{Error, Result};
 pub use placement::{Location, Placement, Shape};
 pub use rank::{Board, Link, Memory, Rank, SLOT, Step, UNCOUNTED, WINDOW};
-pub use registry::{Algorithm, Info, Limits, Order, Parameters, Plan};
+pub use registry::{Algorithm, Info, Limits, Order, Parameters, Plan, Within};
 pub use span::{Blocks, Span};
 pub use tree::{Relatives, Tree};

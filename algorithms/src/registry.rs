@@ -57,6 +57,20 @@ pub struct Parameters {
     pub segment: usize,
     /// The largest block that counts as small, for algorithms that decide block by block.
     pub threshold: usize,
+    /// How each node's ranks reach its one leader, in a barrier, bcast, reduce or allreduce across nodes.
+    pub within: Within,
+}
+
+/// The stage within each node of a hierarchy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Within {
+    /// Flat on small nodes, and a tree on large ones.
+    #[default]
+    BySize,
+    /// Every rank talks to the leader.
+    Flat,
+    /// A tree over cache and NUMA groups. Unlike any other parameter, it lowers the plan to [`Order::Any`].
+    Tree,
 }
 
 /// An algorithm with its parameters.

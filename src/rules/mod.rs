@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 pub(crate) use parse::MOST_RULES;
 pub use parse::{collective, element, operation, parse};
 pub use select::{Query, Selector};
-use tiercoll_algorithms::{Collective, Plan, Shape};
+use tiercoll_algorithms::{Algorithm, Collective, Plan, Shape, Within};
 use tiercoll_kernels::{Element, Op};
 
 /// The numbers that a rule is about. Both ends of a range belong to it.
@@ -65,6 +65,28 @@ impl MemoryKind {
     }
 }
 
+/// A level of the hierarchy that a rule is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Level {
+    /// Among the ranks of one node, whether or not the team has other nodes.
+    Node,
+    /// Between nodes.
+    Network,
+}
+
+impl Level {
+    /// Every level.
+    pub const ALL: [Self; 2] = [Self::Node, Self::Network];
+
+    /// Its name in rules.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Node => "node",
+            Self::Network => "network",
+        }
+    }
+}
+
 /// A condition on a call and its team, and what to do when it holds. An empty list sets no condition.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rule {
@@ -78,6 +100,8 @@ pub struct Rule {
     pub nodes: Ranges,
     /// The most ranks on one node.
     pub ranks_per_node: Ranges,
+    /// The level, if it names one.
+    pub level: Option<Level>,
     /// The element type of a predefined reduction.
     pub elements: Vec<Element>,
     /// The operation of a predefined reduction.
@@ -104,13 +128,22 @@ impl Rule {
             && self.plan.is_none_or(|plan| plan.algorithm.info().collectives.contains(&collective))
     }
 
+    /// The stage that it chooses within each node of a team that has several, if it is such a rule.
+    pub fn node_stage(&self) -> Option<Within> {
+        match (self.level?, self.plan?.algorithm) {
+            (Level::Node, Algorithm::Flat) => Some(Within::Flat),
+            (Level::Node, Algorithm::Tree) => Some(Within::Tree),
+            _ => None,
+        }
+    }
+
     /// Whether it names a type or an operation.
     fn is_typed(&self) -> bool {
         !self.elements.is_empty() || !self.operations.is_empty()
     }
 
     /// Whether a team of `shape` meets its conditions.
-    fn fits(&self, shape: &Shape) -> bool {
+    pub fn fits(&self, shape: &Shape) -> bool {
         self.ranks.contains(shape.ranks)
             && self.nodes.contains(shape.nodes)
             && self.ranks_per_node.contains(shape.ranks_per_node)

@@ -2,10 +2,10 @@
 
 use std::ops::RangeInclusive;
 
-use tiercoll_algorithms::{Algorithm, Collective, Parameters, Plan};
+use tiercoll_algorithms::{Algorithm, Collective, Parameters, Plan, Shape};
 use tiercoll_kernels::{Element, Kernel, Op};
 
-use super::{MemoryKind, Ranges, Rule, admits};
+use super::{Level, MemoryKind, Ranges, Rule, admits};
 use crate::text::{Mistake, choose, parse_size, printable, same_word};
 
 /// The most rules in one text, and the most items in one list.
@@ -22,6 +22,7 @@ enum Field {
     Ranks,
     Nodes,
     RanksPerNode,
+    Level,
     Type,
     Operation,
     Memory,
@@ -32,12 +33,13 @@ enum Field {
     Threshold,
 }
 
-const KEYS: [(&str, Field); 13] = [
+const KEYS: [(&str, Field); 14] = [
     ("bytes", Field::Bytes),
     ("ranks", Field::Ranks),
     ("nodes", Field::Nodes),
     ("ranks_per_node", Field::RanksPerNode),
     ("ppn", Field::RanksPerNode),
+    ("level", Field::Level),
     ("type", Field::Type),
     ("op", Field::Operation),
     ("operation", Field::Operation),
@@ -148,7 +150,7 @@ fn classify(text: &str) -> Result<(Field, &str), Fault<'_>> {
     if let Some((key, value)) = text.split_once('=') {
         if UNSHARED.iter().any(|word| word.eq_ignore_ascii_case(key.trim())) {
             let why = "the ranks of one call can differ in this, and all must choose the same algorithm; \
-                       rules match bytes, ranks, nodes, ranks_per_node, type, op and memory";
+                       rules match bytes, ranks, nodes, ranks_per_node, level, type, op and memory";
             return Err((key, why.into()));
         }
         return Ok((choose("field", key, KEYS).map_err(|why| (key, why))?, value.trim()));
@@ -180,6 +182,10 @@ fn rule(text: &str) -> Result<Rule, Fault<'_>> {
             Field::Ranks => rule.ranks = ranges(value, range)?,
             Field::Nodes => rule.nodes = ranges(value, range)?,
             Field::RanksPerNode => rule.ranks_per_node = ranges(value, range)?,
+            Field::Level => {
+                let levels = Level::ALL.map(|level| (level.name(), level));
+                rule.level = Some(choose("level", value, levels).map_err(|why| (value, why))?);
+            }
             Field::Type => rule.elements = list(value, element)?,
             Field::Operation => rule.operations = list(value, operation)?,
             Field::Memory => rule.memory = list(value, memory)?,
@@ -231,6 +237,13 @@ fn check<'a>(rule: &Rule, name: &'a str, size: &'a str, typed: &'a str) -> Resul
     }
     if !Collective::ALL.into_iter().any(|collective| rule.is_about(collective)) {
         return Err((name, "this algorithm does no collective that the rest of the rule can match".into()));
+    }
+    if let Some((level, plan)) = rule.level.zip(rule.plan) {
+        let nodes = if level == Level::Node { 1 } else { 2 };
+        let shape = Shape { ranks: 2 * nodes, nodes, ranks_per_node: 2, blocked: true, single_copy: true };
+        if (plan.algorithm.info().limits)(&shape).is_none() {
+            return Err((name, format!("this algorithm does not work at the {} level", level.name())));
+        }
     }
     let defined = |element| {
         Op::ALL.into_iter().any(|op| admits(&rule.operations, op) && Kernel::find(element, op).is_some())

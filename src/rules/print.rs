@@ -33,7 +33,7 @@ impl Rule {
     /// What it does, without its conditions: `@tree:radix=4`.
     pub fn action(&self) -> String {
         let Some(plan) = self.plan else { return "@host".into() };
-        let Parameters { radix, leaders, segment, threshold } = plan.parameters;
+        let Parameters { radix, leaders, segment, threshold, .. } = plan.parameters;
         let counts = [("radix", radix), ("leaders", leaders)].map(|(key, count)| (key, count.to_string()));
         let sizes =
             [("segment", segment), ("threshold", threshold)].map(|(key, size)| (key, short_size(size)));
@@ -53,6 +53,7 @@ impl fmt::Display for Rule {
             self.ranks.as_counts().map(|ranks| format!("[{ranks}]")),
             keyed("nodes", self.nodes.as_counts()),
             keyed("ranks_per_node", self.ranks_per_node.as_counts()),
+            keyed("level", self.level.map(|level| level.name().into())),
             keyed("type", joined(&self.elements, ToString::to_string)),
             keyed("op", joined(&self.operations, ToString::to_string)),
             keyed("memory", joined(&self.memory, |kind| kind.name().into())),

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use tiercoll_algorithms::{Call, Collective, Limits, Order, Plan, Shape};
+use tiercoll_algorithms::{Call, Collective, Limits, Order, Plan, Shape, Within};
 use tiercoll_kernels::{Element, Op};
 
-use super::{BUILT_IN, Rule};
+use super::{BUILT_IN, Level, Rule};
 use crate::{Reason, Reduction, Settings};
 
 /// What selection may know of a call: only values that are equal on all ranks.
@@ -43,6 +43,7 @@ impl Query {
 }
 
 /// One size range of one rule.
+#[derive(Clone, Copy)]
 struct Entry {
     smallest: usize,
     largest: usize,
@@ -52,9 +53,33 @@ struct Entry {
     plan: Option<Plan>,
     /// The rule's place among the user's rules and then the built-in ones.
     rule: u32,
+    /// The place of the rule that chose the stage within each node, if one did.
+    within: Option<u32>,
 }
 
 impl Entry {
+    /// This entry of a hierarchy, where it meets the entry `node` that chooses its stage `within` each node.
+    fn combined(&self, collective: Collective, node: &Self, within: Within) -> Option<Self> {
+        let mut plan = self.plan.filter(|plan| plan.algorithm.has_node_stage(collective))?;
+        (plan.parameters.within, plan.parameters.leaders) = (within, 1);
+        let (smallest, largest) = (self.smallest.max(node.smallest), self.largest.min(node.largest));
+        let (ours, theirs) = (self.limits, node.limits);
+        let limits =
+            Limits { order: ours.order.min(theirs.order), element: ours.element.min(theirs.element) };
+        let only =
+            self.only.into_iter().chain(node.only).reduce(|one, other| (one.0 & other.0, one.1 & other.1));
+        let entry = Self {
+            smallest,
+            largest,
+            limits,
+            only,
+            plan: Some(plan),
+            rule: self.rule,
+            within: Some(node.rule),
+        };
+        (smallest <= largest).then_some(entry)
+    }
+
     #[inline]
     fn takes(&self, predefined: Option<(Element, Op)>) -> bool {
         self.only.is_none_or(|(elements, operations)| {
@@ -79,12 +104,43 @@ impl Rule {
 
     pub(crate) fn limits_anywhere(&self, shape: &Shape) -> Option<Limits> {
         match self.plan {
-            _ if !self.fits(shape) => None,
+            _ if !self.fits(shape)
+                || self.level.is_some_and(|level| (level == Level::Node) != (shape.nodes == 1)) =>
+            {
+                None
+            }
             Some(plan) => (plan.algorithm.info().limits)(shape),
             // The host keeps rank order, but no particular one.
             None => Some(Limits { order: Order::Ranks, ..Limits::NONE }),
         }
     }
+
+    /// Like [`limits`](Self::limits), as the stage within each node of a team that has several.
+    fn stage_limits(&self, shape: &Shape) -> Option<Limits> {
+        let plan =
+            self.plan.filter(|_| self.node_stage().is_some() && shape.nodes > 1 && self.fits(shape))?;
+        (plan.algorithm.info().limits)(&Shape { ranks: shape.ranks_per_node, nodes: 1, ..*shape })
+    }
+
+    /// Its entries for `collective`, as the rule at place `number`.
+    fn entries(&self, number: u32, collective: Collective, limits: Limits) -> impl Iterator<Item = Entry> {
+        let sets = (bits(&self.elements, |element| element as u8), bits(&self.operations, |op| op as u8));
+        let ranges = if self.is_about(collective) { &self.bytes.0[..] } else { &[] };
+        ranges.iter().map(move |range| Entry {
+            smallest: *range.start(),
+            largest: *range.end(),
+            limits,
+            only: self.is_typed().then_some(sets),
+            plan: self.plan,
+            rule: number,
+            within: None,
+        })
+    }
+}
+
+/// All rules, in the order that they are tried.
+fn in_order(settings: &Settings) -> impl Iterator<Item = &Rule> {
+    settings.rules.iter().chain(BUILT_IN.iter())
 }
 
 /// One team's rules, by collective.
@@ -96,37 +152,47 @@ pub struct Selector {
 impl Selector {
     /// Keeps the user's and the built-in rules that can apply to a team of `shape`.
     pub fn new(settings: &Settings, shape: &Shape) -> Self {
-        Self::of(settings, |rule| rule.limits(shape))
+        Self::of(settings, shape, |rule| rule.limits(shape))
     }
 
     /// Keeps the user's rules for calls on GPUs, if there are any.
     pub(crate) fn for_devices(settings: &Settings, shape: &Shape) -> Option<Self> {
         let limits = |rule: &Rule| rule.limits_anywhere(shape).filter(|_| rule.is_for_devices());
-        settings.rules.iter().any(Rule::is_for_devices).then(|| Self::of(settings, limits))
+        settings.rules.iter().any(Rule::is_for_devices).then(|| Self::of(settings, shape, limits))
     }
 
-    fn of(settings: &Settings, limits: impl Fn(&Rule) -> Option<Limits>) -> Self {
-        let mut entries = Collective::ALL.map(|_| Vec::new());
-        for (number, rule) in (0..).zip(settings.rules.iter().chain(BUILT_IN.iter())) {
-            let Some(limits) = limits(rule) else { continue };
-            let sets = (bits(&rule.elements, |element| element as u8), bits(&rule.operations, |op| op as u8));
-            for collective in Collective::ALL.into_iter().filter(|&collective| rule.is_about(collective)) {
-                entries[collective as usize].extend(rule.bytes.0.iter().map(|range| Entry {
-                    smallest: *range.start(),
-                    largest: *range.end(),
-                    limits,
-                    only: rule.is_typed().then_some(sets),
-                    plan: rule.plan,
-                    rule: number,
-                }));
+    fn of<'a>(settings: &'a Settings, shape: &Shape, limits: impl Fn(&Rule) -> Option<Limits>) -> Self {
+        let rules = || (0..).zip(in_order(settings));
+        let whole: Vec<_> =
+            rules().filter_map(|(number, rule)| Some((number, rule, limits(rule)?))).collect();
+        let stage = |(number, rule): (u32, &'a Rule)| {
+            Some((number, rule, rule.stage_limits(shape)?, rule.node_stage()?))
+        };
+        let stages: Vec<_> = rules().filter(|(_, rule)| !rule.is_for_devices()).filter_map(stage).collect();
+        let entries = Collective::ALL.map(|collective| {
+            let mut entries = Vec::new();
+            for entry in
+                whole.iter().flat_map(|&(number, rule, limits)| rule.entries(number, collective, limits))
+            {
+                for &(number, rule, limits, within) in &stages {
+                    let nodes = rule.entries(number, collective, limits);
+                    entries.extend(nodes.filter_map(|node| entry.combined(collective, &node, within)));
+                }
+                entries.push(entry);
             }
-        }
+            entries
+        });
         Self { entries, reproducible: settings.reproducible }
     }
 
     /// The rule that decides a call. `settings` are those that the selector was made from.
     pub fn deciding<'a>(&self, settings: &'a Settings, query: &Query) -> Option<&'a Rule> {
-        settings.rules.iter().chain(BUILT_IN.iter()).nth(self.matching(query).next()?.rule as usize)
+        in_order(settings).nth(self.matching(query).next()?.rule as usize)
+    }
+
+    /// Like [`deciding`](Self::deciding), for the stage within each node of a team that has several.
+    pub fn deciding_within<'a>(&self, settings: &'a Settings, query: &Query) -> Option<&'a Rule> {
+        in_order(settings).nth(self.matching(query).next()?.within? as usize)
     }
 
     /// The sizes at which the choice for `collective` may change: each is the first past a boundary.

@@ -31,13 +31,20 @@ fn ranges(random: &mut Rng, bits: u32) -> Ranges {
 fn rule(random: &mut Rng) -> Rule {
     let [radix, leaders, segment, threshold] =
         [(); 4].map(|()| if random.bool() { 0 } else { number(random, 22) });
-    let parameters = Parameters { radix: radix as u32, leaders: leaders as u32, segment, threshold };
+    let parameters = Parameters {
+        radix: radix as u32,
+        leaders: leaders as u32,
+        segment,
+        threshold,
+        ..Parameters::default()
+    };
     Rule {
         collectives: some(random, &Collective::ALL, 2),
         bytes: ranges(random, 45),
         ranks: ranges(random, 20),
         nodes: ranges(random, 12),
         ranks_per_node: ranges(random, 8),
+        level: some(random, &Level::ALL, 4).pop(),
         elements: some(random, &Element::ALL, 8),
         operations: some(random, &Op::ALL, 8),
         memory: some(random, &MemoryKind::ALL, 8),

@@ -71,10 +71,17 @@ fn user_file() -> Option<PathBuf> {
 
 /// This process's rank in its job, if a launcher started it.
 pub fn launcher_rank() -> Option<usize> {
+    let found = rank_variable(|name| env::var(name).ok().filter(|_| name != "TIERCOLL_RANK"));
+    found.map(|(_, rank)| rank)
+}
+
+/// The variable that gives a process with this `environment` its rank, and that rank.
+pub(crate) fn rank_variable(environment: impl Fn(&str) -> Option<String>) -> Option<(&'static str, usize)> {
     // A batch script has `SLURM_PROCID` too, and passes it to all that it starts; only a step has tasks.
-    let slurm = env::var_os("SLURM_STEP_ID").map(|_| "SLURM_PROCID");
-    let names = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"].into_iter().chain(slurm);
-    names.filter_map(|name| env::var(name).ok()).find_map(|rank| rank.parse().ok())
+    let slurm = environment("SLURM_STEP_ID").map(|_| "SLURM_PROCID");
+    let mut names =
+        ["TIERCOLL_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"].into_iter().chain(slurm);
+    names.find_map(|name| Some((name, environment(name)?.parse().ok()?)))
 }
 
 /// Has the job's rank 0 name, once, the `TIERCOLL_` variables that are no setting.

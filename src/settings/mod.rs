@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use file::{FILE_VERSION, read_file};
+pub(crate) use load::rank_variable;
 pub use load::{launcher_rank, warn_of_unknown_variables};
 pub use value::{Destination, LogFilter, Value};
 

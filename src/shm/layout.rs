@@ -7,10 +7,11 @@
 //! Pages take memory only once touched. Tiny calls touch one page of a slot.
 
 use std::cell::UnsafeCell;
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 
 use tiercoll_algorithms::{SLOT, WINDOW};
 
+use super::notice::Notice;
 use super::signal::Signal;
 
 /// The most teams that a process can be in at once. Each persistent request counts as one.
@@ -43,6 +44,12 @@ pub const fn lane_offset(lane: usize) -> usize {
 pub struct Header {
     /// A random number that proves that the right segment was mapped.
     pub identity: AtomicU64,
+    /// One more than the owner's number in its job, or 0.
+    pub rank: AtomicU32,
+    /// How many slots have ever been dealt.
+    pub slots: AtomicU32,
+    /// Whether the owner has a watchdog.
+    pub watched: AtomicBool,
 }
 
 /// One post. It fills two cache lines, since processors fetch lines in pairs; 40 bytes of payload share the first.
@@ -68,8 +75,6 @@ pub struct Status {
     pub entered: Signal,
     pub bytes: AtomicU64,
     pub call: AtomicU32,
-    /// One more than the rank that the owner has long been waiting for, or 0.
-    pub awaited: AtomicU32,
     /// The length of `failure` once the owner has given up on the team, and 0 until then.
     pub failed: Signal,
     pub failure: [AtomicU8; 512],
@@ -82,6 +87,7 @@ pub struct Slot {
     /// The owner is done with its peers' posts before this step.
     pub released: Apart<Signal>,
     pub status: Apart<Status>,
+    pub notice: Apart<Notice>,
     pub medium: Apart<UnsafeCell<[[u8; MEDIUM]; WINDOW]>>,
 }
 

@@ -6,6 +6,7 @@
 mod board;
 mod copy;
 mod layout;
+mod notice;
 mod peer;
 mod pool;
 mod segment;
@@ -20,6 +21,7 @@ use std::sync::{Arc, Mutex, Weak, atomic};
 pub(crate) use board::SharedBoard;
 pub(crate) use copy::{copy, stream};
 pub use layout::TEAMS;
+pub use notice::{Owner, Wait};
 pub(crate) use peer::{Address, Peer};
 pub(crate) use pool::{Pool, Seat};
 

@@ -162,6 +162,7 @@ impl Pool {
                 counters.for_each(|counter| counter.raise(FIRST_STEP.0));
                 slot.status.0.entered.raise(FIRST_STEP.0 - 1);
                 slots.dealt += 1;
+                self.segment.mapping.header().slots.store(slots.dealt as u32, Relaxed);
                 slots.dealt - 1
             }
         };

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use tiercoll_algorithms::{Error, Signature};
 
 use super::SharedBoard;
+use super::pool::Member;
 
 /// How often a long wait asks the system whether its member is alive.
 const PULSE: Duration = Duration::from_millis(500);
@@ -27,16 +28,30 @@ impl SharedBoard {
 
     /// Gives up on the team, and tells the members why.
     pub fn fail(&self, why: &str) {
+        self.stop_awaiting();
         let status = &self.slot().status.0;
         let written =
             status.failure.iter().zip(why.bytes()).map(|(cell, byte)| cell.store(byte, Relaxed)).count();
         status.failed.raise(written.max(1) as u64);
     }
 
-    /// Records whom this rank has long been waiting for.
-    pub fn awaiting(&self, member: Option<usize>) {
-        let rank = member.map_or(0, |member| self.ledger.members[member].rank as u32 + 1);
-        self.slot().status.0.awaited.store(rank, Relaxed);
+    /// The team's rank of `member`.
+    pub fn rank_of(&self, member: usize) -> usize {
+        self.ledger.members[member].rank
+    }
+
+    /// Records that this rank has long been waiting for the team's `rank`. `number` gives a rank's number in the job.
+    #[cold]
+    pub fn awaiting(&self, rank: usize, number: impl Fn(usize) -> usize) {
+        let is_absent =
+            |member: &&Member| member.step(member.slot().status.0.entered.value()).precedes(self.start.get());
+        let absent = self.ledger.members.iter().filter(is_absent).map(|member| number(member.rank));
+        self.slot().notice.0.renew(number(rank), absent);
+    }
+
+    /// Records that a long wait is over.
+    pub fn stop_awaiting(&self) {
+        self.slot().notice.0.withdraw();
     }
 
     /// Why `member` will do no more in this call, if so. It counts only if what was awaited is still missing

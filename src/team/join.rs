@@ -87,6 +87,8 @@ impl Team {
             serial: context.networks.serial(),
             offers: candidates.each_ref().map(|roster| roster.as_ref().map_or(0, |roster| roster.key)),
         };
+        let notice = shared.zip(seat).map(|(shared, seat)| shared.pool.notice(seat.slot));
+        notice.inspect(|notice| notice.set_up(bootstrap.ranks()));
         let team = exchange(bootstrap, hello).and_then(|hellos| {
             let obstacle =
                 hellos.iter().find_map(|hello| OBSTACLES.get(hello.obstacle.checked_sub(1)? as usize));
@@ -95,6 +97,11 @@ impl Team {
                 _ => Err(obstacle.unwrap_or(&OBSTACLES[1])),
             }
         });
+        notice.inspect(|notice| notice.withdraw());
+        match &team {
+            Ok(team) => tracing::debug!(shape = ?team.shape(), transport = team.transport(), "joined a team"),
+            Err(reason) => tracing::info!(ranks = bootstrap.ranks(), reason, "no team"),
+        }
         if let (Err(_), Some(shared), Some(seat)) = (&team, shared, seat) {
             shared.pool.return_unused(seat);
         }

@@ -76,6 +76,11 @@ impl Team {
         self.0.roster.shape
     }
 
+    /// The name of the transport between its nodes, or `shm` on one node.
+    pub fn transport(&self) -> &'static str {
+        self.0.transport.0
+    }
+
     /// The context that the team belongs to.
     pub fn context(&self) -> &Arc<Context> {
         &self.0.context

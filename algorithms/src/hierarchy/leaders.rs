@@ -4,12 +4,25 @@ use std::ops::Range;
 
 use crate::network::{Group, Spare};
 use crate::node::packed::largest_piece;
-use crate::{Call, Collective, Rank, Result, Span};
+use crate::{Call, Collective, Rank, Result, Span, Within};
 
 /// The most leaders on a node; each of them reads every member.
 const MOST: usize = 16;
 /// Unless a rule says otherwise, a call has a leader for each of this many bytes, up to half of the most.
 const SHARE: usize = 256 << 10;
+
+/// How many leaders each node has, where the smallest has `fewest` members.
+pub(super) fn count(
+    collective: Collective,
+    bytes: usize,
+    element: usize,
+    wanted: usize,
+    fewest: usize,
+) -> usize {
+    let wanted = if wanted == 0 { (bytes / SHARE).clamp(1, MOST / 2) } else { wanted.min(MOST) };
+    let divisible = collective != Collective::Barrier && element <= largest_piece(wanted + 1);
+    if divisible { wanted.min(fewest) } else { 1 }
+}
 
 /// The leaders of one rank's node. Every node has equally many: its first members, or the root if that leads alone.
 pub struct Leaders<'a, R> {
@@ -20,6 +33,8 @@ pub struct Leaders<'a, R> {
     pub lane: Option<usize>,
     /// The member that leads lane 0.
     pub first: usize,
+    /// How the members reach a single leader.
+    pub within: Within,
     root: Option<usize>,
     spare: Spare,
 }
@@ -28,13 +43,12 @@ impl<'a, R: Rank> Leaders<'a, R> {
     /// As many leaders as the smallest node and the call's elements allow, up to `wanted`. With 0, the call's size decides.
     pub fn new(rank: &'a R, call: &Call, wanted: usize) -> Self {
         let placement = rank.placement();
-        let wanted = if wanted == 0 { (call.bytes / SHARE).clamp(1, MOST / 2) } else { wanted.min(MOST) };
-        let divisible = call.collective != Collective::Barrier && call.element <= largest_piece(wanted + 1);
-        let count = if divisible { wanted.min(placement.fewest()) } else { 1 };
+        let count = count(call.collective, call.bytes, call.element, wanted, placement.fewest());
         let root = (count == 1 && call.collective.is_rooted()).then_some(call.root);
         let here = root.filter(|&root| placement.node_of(root) == placement.node_of(rank.rank()));
         let first = here.map_or(0, |root| placement.member_of(root));
-        let leaders = Self { rank, count, lane: None, first, root, spare: Spare::default() };
+        let leaders =
+            Self { rank, count, lane: None, first, within: Within::BySize, root, spare: Spare::default() };
         Self { lane: leaders.lane_of(rank.member()), ..leaders }
     }
 

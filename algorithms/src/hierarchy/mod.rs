@@ -13,10 +13,12 @@ pub(crate) mod switches;
 pub mod vector;
 
 mod leaders;
+mod outline;
 mod pairs;
 mod pipeline;
 
 pub use leaders::Leaders;
+pub use outline::{Outline, Stage};
 pub(crate) use pairs::Pairs;
 pub use pipeline::apart;
 pub(crate) use pipeline::join;

@@ -111,7 +111,7 @@ pub async fn allgather<R: Rank>(rank: &R, call: &Call<'_>, parameters: &Paramete
             unpack()?;
         }
     }
-    stages::bcast(rank, 0, result.unwrap_or(slices.buffer)).await?;
+    stages::bcast(rank, parameters.within, 0, result.unwrap_or(slices.buffer)).await?;
     if varies { unpack() } else { Ok(()) }
 }
 

@@ -7,10 +7,15 @@ use crate::Collective::*;
 use crate::network::parcel::word;
 use crate::node::packed::{Packing, largest_piece};
 use crate::node::{AHEAD, flat, fold, pairwise, tree};
-use crate::{Board, Call, Parameters, Rank, Result, SLOT, Span};
+use crate::{Board, Call, Parameters, Rank, Result, SLOT, Span, Within};
 
 /// The most members that all talk to one leader. Larger nodes use their [`Tree`](crate::Tree).
 pub const FLAT: usize = 8;
+
+/// Whether `members` all talk to their one leader.
+pub fn is_flat(within: Within, members: usize) -> bool {
+    within == Within::Flat || within == Within::BySize && members <= FLAT
+}
 
 /// Reduces all members' `input` into the `output` of `root`, in rank order.
 pub async fn reduce_in_order(
@@ -31,7 +36,7 @@ pub async fn reduce<R: Rank>(
     operand: impl Fn(usize) -> Span,
     output: Span,
 ) -> Result {
-    if leaders.count == 1 && rank.members() <= FLAT {
+    if leaders.count == 1 && is_flat(leaders.within, rank.members()) {
         let mut input = operand(0);
         if input == output && rank.member() > 1 {
             // Or else the stage would take new scratch memory for its partial results in every batch.
@@ -66,10 +71,10 @@ pub async fn reduce<R: Rank>(
 }
 
 /// Copies the `buffer` of `root` to every other member's.
-pub async fn bcast(board: &impl Board, root: usize, buffer: Span) -> Result {
+pub async fn bcast(board: &impl Board, within: Within, root: usize, buffer: Span) -> Result {
     match board.members() {
         1 => Ok(()),
-        ..=FLAT => flat::bcast(board, buffer, root, SLOT).await,
+        members if is_flat(within, members) => flat::bcast(board, buffer, root, SLOT).await,
         _ => tree::bcast(board, &board.tree().relatives(board.member(), root), buffer).await,
     }
 }
@@ -85,7 +90,7 @@ pub async fn spread(
     let me = board.member();
     if writers.len() == 1 && readers.len() == board.members() {
         let Some(buffer) = piece(writers.start) else { return Ok(()) };
-        return bcast(board, writers.start, buffer).await;
+        return bcast(board, Within::BySize, writers.start, buffer).await;
     }
     let chunks = writers.clone().filter_map(&piece).map(|piece| piece.chunks(SLOT)).fold(0, usize::max);
     let due = |writer: usize, index: usize| piece(writer).filter(|piece| index < piece.chunks(SLOT));

@@ -31,7 +31,9 @@ pub async fn run<R: Rank>(
 ) -> Result {
     let (placement, collective) = (rank.placement(), call.collective);
     let (input, output, fragment) = (call.input(), call.output(), Group::<R>::fragment(call, parameters));
-    let leaders = &Leaders::new(rank, call, parameters.leaders as usize);
+    let mut leaders = Leaders::new(rank, call, parameters.leaders as usize);
+    leaders.within = parameters.within;
+    let leaders = &leaders;
     let (group, root, alone) = (leaders.group(fragment), placement.node_of(call.root), rank.members() == 1);
     if let Some(group) = group.as_ref().filter(|_| placement.most() == 1) {
         return across(group, Part { root, input, output }).await;
@@ -58,7 +60,8 @@ pub async fn run<R: Rank>(
     let up = async |batch: usize| match collective {
         _ if alone => Ok(()),
         Bcast if with_root => {
-            stages::bcast(rank, member_root, output.chunk(batch, leaders.count * size)).await
+            stages::bcast(rank, parameters.within, member_root, output.chunk(batch, leaders.count * size))
+                .await
         }
         Bcast => Ok(()),
         _ => stages::reduce(rank, call, leaders, |lane| slice(input, batch, lane), own(batch)).await,
@@ -73,6 +76,9 @@ pub async fn run<R: Rank>(
             Reduce if with_root && leaders.count > 1 => member_root..member_root + 1,
             Reduce => return Ok(()),
             Bcast if with_root => return Ok(()),
+            _ if leaders.count == 1 => {
+                return stages::bcast(rank, parameters.within, leaders.first, partial(batch, 0)).await;
+            }
             _ => 0..rank.members(),
         };
         stages::spread(rank, leaders.members(), readers, |member| {

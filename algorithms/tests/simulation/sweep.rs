@@ -57,6 +57,7 @@ fn draw(random: &mut Rng, machine: &Machine, algorithm: Algorithm, collective: C
         leaders: pick(random, &[0, 0, 1, 2, 3, 8, u32::MAX]),
         segment: pick(random, &[0, 0, 0, 1, 24, 1000, SLOT, 3 * SLOT + 8, usize::MAX]),
         threshold: pick(random, &[0, 0, 1, 12, 256, SLOT, usize::MAX]),
+        ..Parameters::default()
     };
     let limit = (algorithm.info().limits)(&machine.shape()).unwrap().element.min(2 * SLOT + 4);
     let largest = if collective.reduces() { limit } else { 12 };

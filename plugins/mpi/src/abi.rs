@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int};
 
 use tiercoll::{Element, Op};
 
-use crate::Library;
+use crate::{Host, Library};
 
 const _: () = assert!(size_of::<usize>() == 8 && cfg!(target_endian = "little"), "handles are read as words");
 
@@ -29,8 +29,8 @@ pub(crate) struct Predefined(&'static str, Handle, Handle);
 impl Predefined {
     pub const WORLD: Self = Self("comm_world", 0x4400_0000, 0x101);
     pub const COMM_NULL: Self = Self("comm_null", 0x0400_0000, 0x100);
-    pub const INFO_NULL: Self = Self("info_null", 0x1c00_0000, 0x130);
     pub const DATATYPE_NULL: Self = Self("datatype_null", 0x0c00_0000, 0x200);
+    pub const INFO_NULL: Self = Self("info_null", 0x1c00_0000, 0x130);
     pub const BYTE: Self = Self("byte", 0x4c00_010d, 0x247);
     pub const PACKED: Self = Self("packed", 0x4c00_010f, 0x207);
     pub const ERRORS_RETURN: Self = Self("errors_return", 0x5400_0001, 0x143);
@@ -137,6 +137,25 @@ pub(crate) const DATATYPES: &[(Predefined, Candidates)] = {
         (Predefined("2dblprec", 0x4c00_1023, 0x231), PAIR),
     ]
 };
+
+impl Host {
+    /// The handle of a predefined operation.
+    pub fn operation_of(&self, op: Op) -> Option<Handle> {
+        OPERATIONS.iter().find(|(_, other)| *other == Some(op)).map(|(name, _)| name.handle(self.library))
+    }
+
+    /// The handle of the C type that every MPI has for `element`, if there is one.
+    pub fn datatype_of(&self, element: Element) -> Option<Handle> {
+        let name = match (element, element.name().split_at(1)) {
+            (Element::F32, _) => "float".into(),
+            (Element::F64, _) => "double".into(),
+            (_, ("i", bits)) => format!("int{bits}_t"),
+            (_, ("u", bits)) => format!("uint{bits}_t"),
+            _ => return None,
+        };
+        DATATYPES.iter().find(|(other, _)| other.0 == name).map(|(other, _)| other.handle(self.library))
+    }
+}
 
 /// How a datatype was made. A flag says that displacements are in bytes rather than extents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tiercoll::transport::Channel;
-use tiercoll::{Bootstrap, Call, Collective, Error, Plan, Query, Reason, Reduction, Team};
+use tiercoll::{Bootstrap, Call, Collective, Error, Plan, Query, Reason, Reduction, Settings, Team};
 
 use crate::link::{self, HostLink};
 use crate::packing::Direction;
-use crate::process::context;
+use crate::process::{context, separate_context};
 use crate::request::{Completion, Job, Persistent, Request};
 use crate::resolve::{Resolved, Resolver, Staging, Stop};
 use crate::{Arguments, Handle, Host, Result, host};
@@ -334,6 +334,16 @@ fn conclude<T>(stop: Stop, collective: Collective, bytes: usize) -> Outcome<T> {
         }
         Stop::Failed(error) => Outcome::Failed(host().error_code(&error)),
     }
+}
+
+/// A team of the world's `ranks` in an engine of its own, as `tiercoll bench` and `tune` use it. Collective.
+pub fn join_world(
+    settings: Settings,
+    rank: usize,
+    ranks: usize,
+    allgather: Allgather,
+) -> Result<Team, Reason> {
+    Team::join(&separate_context(settings), &Members { communicator: host().world, rank, ranks, allgather })
 }
 
 /// A communicator's ranks, while they set a team up.

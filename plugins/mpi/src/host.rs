@@ -147,7 +147,8 @@ pub struct Host {
     pub null_info: Handle,
     pub(crate) open_mpi: OpenMpi,
     pub(crate) shell: &'static dyn Shell,
-    pub(crate) world: Handle,
+    /// `MPI_COMM_WORLD`.
+    pub world: Handle,
     pub(crate) packed: Handle,
     pub(crate) null_datatype: Handle,
     pub(crate) errors_return: Handle,
@@ -230,7 +231,7 @@ impl Host {
 
     /// Turns the result of the host's `function` into ours.
     #[inline]
-    pub(crate) fn check(&self, function: &str, code: c_int) -> Result {
+    pub fn check(&self, function: &str, code: c_int) -> Result {
         if code == 0 { Ok(()) } else { Err(self.failure(function, code)) }
     }
 

@@ -22,7 +22,7 @@ mod typemap;
 
 pub use abi::{Family, Handle};
 pub use arguments::{Arguments, Numbers, Side};
-pub use communicator::{Allgather, Communicator, ENABLE_KEY, Outcome, enables};
+pub use communicator::{Allgather, Communicator, ENABLE_KEY, Outcome, enables, join_world};
 pub use handles::{HandleMap, LazyHandle};
 pub use host::{Host, Kept, Object, Shell, Status, host, never_copy};
 pub use library::Library;

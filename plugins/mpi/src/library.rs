@@ -14,7 +14,8 @@ pub struct Library {
     handle: usize,
     /// Its binary interface.
     pub family: Family,
-    version: String,
+    /// What `MPI_Get_library_version` says.
+    pub version: String,
 }
 
 impl Library {

@@ -69,6 +69,11 @@ impl Process {
     }
 }
 
+/// An engine apart from the process's own, for a program that calls it directly, from one thread.
+pub(crate) fn separate_context(settings: Settings) -> Arc<Context> {
+    Context::new(settings, Some(Box::new(Driver { thread_safe: false })))
+}
+
 /// The engine's context. Call it only from within an MPI call.
 #[inline]
 pub(crate) fn context() -> &'static Arc<Context> {

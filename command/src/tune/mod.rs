@@ -1,15 +1,16 @@
 //! `tiercoll tune`: times the candidates for each call, and writes the rules that beat the built-in ones.
 
+mod transport;
 mod verdict;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use tiercoll::rules::{Rule, Selector};
+use tiercoll::rules::Rule;
 use tiercoll::settings::{FILE_VERSION, Value};
 use tiercoll::text::{counted, parse_size, printable};
-use tiercoll::{Algorithm, Collective, Element, Op, Plan, Settings};
+use tiercoll::{Algorithm, Collective, Element, Op, Plan};
 use tiercoll_algorithms::{Parameters, Shape};
 use verdict::{Cell, FEWEST_ROUNDS};
 
@@ -66,7 +67,6 @@ impl Arguments {
     /// The calls that have more than one candidate, by collective and then by size.
     fn cells(&self, job: &Job) -> Outcome<Vec<Cell>> {
         let (shape, mut cells) = (job.team.shape(), Vec::new());
-        let built_in = Selector::new(&Settings { rules: Vec::new(), ..job.team.settings().clone() }, &shape);
         let named = self.collectives.concat();
         for collective in Collective::ALL.into_iter().filter(|collective| named.contains(collective)) {
             let sizes = match collective {
@@ -79,9 +79,13 @@ impl Arguments {
             let cases =
                 sizes.into_iter().map(|bytes| Case { collective, bytes, element: Element::F64, op: Op::Sum });
             for case in cases.filter(|case| case.extent(shape.ranks) <= LARGEST) {
-                let usual = *built_in.select(&case.query())?;
-                let others = plans(&shape, case, usual).into_iter().map(Contender::Forced);
-                let others: Vec<Contender> = others.filter(|&other| job.can_run(other, case)).collect();
+                let usual = job.usual(case)?;
+                let others = plans(&shape, case, usual)
+                    .into_iter()
+                    .map(Contender::Forced)
+                    .chain(job.host().map(|_| Contender::Host));
+                let others: Vec<Contender> =
+                    others.filter(|&other| job.can_run(other, case, Mode::Blocking)).collect();
                 if !others.is_empty() {
                     cells.push(Cell::new(case, Contender::Forced(usual), others));
                 }
@@ -130,9 +134,13 @@ impl Arguments {
                 ProgressStyle::with_template("[{bar:30}] {pos}/{len} s  {msg}")?.progress_chars("=> ");
             bar = ProgressBar::new(self.time.as_secs()).with_style(style);
         }
+        bar.set_message("transports");
+        let faster = transport::faster(job, self.time / 8)?;
+        let (usual, job) = (job, faster.as_ref().map_or(job, |(job, _)| job));
         let mut cells = self.cells(job)?;
         self.race(job, &mut cells, start, &bar)?;
         bar.finish_and_clear();
+        faster.iter().try_for_each(|(job, _)| job.close())?;
         if !job.is_first() {
             return Ok(());
         }
@@ -149,10 +157,14 @@ impl Arguments {
         let here = Rule { ranks, nodes, ..Rule::default() };
         let by_collective = cells.chunk_by(|a, b| a.case.collective == b.case.collective);
         let rules: Vec<(Rule, f64)> = by_collective.flat_map(|cells| verdict::rules(cells, &here)).collect();
-        self.deliver(job, &rules)
+        let transports = faster.as_ref().map_or(String::new(), |(job, gain)| {
+            let (best, usual) = (job.team.transport(), usual.team.transport());
+            format!("transports = \"shm,{best},{usual}\"  # {best} is {gain:.2}x as fast as {usual}\n")
+        });
+        self.deliver(job, &transports, &rules)
     }
 
-    fn deliver(&self, job: &Job, rules: &[(Rule, f64)]) -> Outcome<()> {
+    fn deliver(&self, job: &Job, transports: &str, rules: &[(Rule, f64)]) -> Outcome<()> {
         let quoted: Vec<String> = rules.iter().map(|(rule, _)| format!("\"{rule}\",")).collect();
         let width = quoted.iter().map(String::len).max().unwrap_or(0);
         let line =
@@ -161,7 +173,10 @@ impl Arguments {
         let about = format!("{HEADER} {} for {}.", env!("CARGO_PKG_VERSION"), job.layout());
         let legend =
             "# Each figure compares a rule with the built-in ones, as measured over the rule's sizes.";
-        write(&self.output, &format!("{about}\n{legend}\nversion = {FILE_VERSION}\nrules = [\n{lines}]\n"))?;
+        write(
+            &self.output,
+            &format!("{about}\n{legend}\nversion = {FILE_VERSION}\n{transports}rules = [\n{lines}]\n"),
+        )?;
 
         let path = std::path::absolute(&self.output)?.to_string_lossy().into_owned();
         let found = match rules.len() {
@@ -169,7 +184,8 @@ impl Arguments {
             count => format!("Found {} to put ahead of the built-in ones:\n{lines}", counted(count, "rule")),
         };
         let quoted = shlex::try_quote(&path)?;
-        print(&format!("{found}To use the file:\n  export TIERCOLL_RULES_FILE={quoted}\n")).map(drop)
+        print(&format!("{transports}{found}To use the file:\n  export TIERCOLL_RULES_FILE={quoted}\n"))
+            .map(drop)
     }
 }
 

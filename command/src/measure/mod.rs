@@ -1,16 +1,23 @@
 //! What `bench` and `tune` share: starting the ranks, and timing checked calls.
 
 mod local;
+mod mpi;
 pub mod pattern;
 mod timer;
 mod workload;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::rc::Rc;
+
+use local::Local;
+use mpi::Mpi;
 
 use tiercoll::rules::Selector;
 use tiercoll::settings::{Value, launcher_rank};
 use tiercoll::text::{counted, volume};
-use tiercoll::{Bootstrap, Call, Collective, Context, Element, Op, Query, Reduction, Settings, Span, Team};
+use tiercoll::transport::{Transport, Transports};
+use tiercoll::{Call, Collective, Context, Element, Op, Query, Reduction, Settings, Span, Team};
 pub use timer::{Contender, Mode, Timing};
 pub use workload::{Case, Workload};
 
@@ -23,9 +30,12 @@ pub const LARGEST: usize = 1 << 30;
 #[derive(clap::Args)]
 #[command(next_help_heading = "The ranks")]
 pub struct Launch {
-    /// Start this many ranks on this machine [default: one for each CPU]
+    /// Start this many ranks on this machine [default: the launcher's ranks, or else one for each CPU]
     #[arg(short = 'n', long, value_parser = clap::value_parser!(u16).range(1..=1024))]
     ranks: Option<u16>,
+    /// Under a launcher, its MPI library [default: the one installed with the launcher]
+    #[arg(long, value_name = "LIBRARY", conflicts_with = "ranks")]
+    mpi: Option<PathBuf>,
     /// Be one of this many ranks that the command has started
     #[arg(long, hide = true)]
     local_ranks: Option<usize>,
@@ -38,43 +48,79 @@ impl Launch {
         check: impl Fn(usize) -> Outcome<()>,
         work: impl FnOnce(&Job) -> Outcome<()>,
     ) -> Outcome {
-        let settings = Settings::from_env()?;
-        let Some(ranks) = self.local_ranks else {
-            if launcher_rank().is_some_and(|rank| rank > 0) {
-                return Err("under a launcher, leave out -n: the launcher has started the ranks".into());
+        let mut settings = Settings::from_env()?;
+        let peers = match (self.local_ranks, self.ranks, launcher_rank()) {
+            (Some(ranks), ..) => Peers::Local(Local::enter(settings.rank.unwrap_or(0), ranks)?),
+            (_, Some(_), Some(1..)) => {
+                return Err("under a launcher, leave out -n: it has started the ranks".into());
             }
-            let ranks = self.ranks.map_or(allowed_cpus().len().max(2), usize::from);
-            check(ranks)?;
-            return local::launch(ranks);
+            (_, None, launched) if launched.is_some() || self.mpi.is_some() => {
+                let mpi = Mpi::start(self.mpi.as_deref())?;
+                settings.rank = Some(mpi.rank);
+                check(mpi.ranks)?;
+                Peers::Mpi(mpi)
+            }
+            (_, ranks, _) => {
+                let ranks = ranks.map_or(allowed_cpus().len().max(2), usize::from);
+                check(ranks)?;
+                return local::launch(ranks);
+            }
         };
-        let bootstrap = local::Local::enter(settings.rank.unwrap_or(0), ranks)?;
-        let job = Job::join(&bootstrap, settings)?;
+        let job = Job::join(peers.into(), settings)
+            .map_err(|reason| format!("the ranks cannot use tiercoll: {reason}"))?;
         work(&job)?;
-        job.finish()
+        job.close()?;
+        if job.is_first() {
+            job.team.context().report.deliver();
+        }
+        job.mpi().inspect(|mpi| mpi.finish());
+        Ok(ExitCode::SUCCESS)
     }
+}
+
+/// How the ranks reach each other without tiercoll.
+enum Peers {
+    Local(Local),
+    Mpi(Mpi),
 }
 
 /// This rank's view of the ranks that measure together.
 pub struct Job {
     pub team: Team,
-    /// The built-in rules, for the calls that keep the ranks in step: a user's rule may leave those to a host.
+    peers: Rc<Peers>,
+    /// The built-in rules alone, which also serve the calls that keep the ranks in step.
     built_in: Selector,
 }
 
 impl Job {
-    fn join(bootstrap: &dyn Bootstrap, settings: Settings) -> Outcome<Self> {
-        let team = Team::join(&Context::new(settings, None), bootstrap);
-        let team = team.map_err(|reason| format!("the ranks cannot use tiercoll: {reason}"))?;
-        Ok(Self { built_in: Selector::new(&Settings::default(), &team.shape()), team })
+    fn join(peers: Rc<Peers>, settings: Settings) -> Result<Self, tiercoll::Reason> {
+        let team = match &*peers {
+            Peers::Local(local) => Team::join(&Context::new(settings, None), local)?,
+            Peers::Mpi(mpi) => mpi.join(settings)?,
+        };
+        let built_in =
+            Selector::new(&Settings { rules: Vec::new(), ..team.settings().clone() }, &team.shape());
+        Ok(Self { team, peers, built_in })
     }
 
-    fn finish(self) -> Outcome {
-        self.barrier()?;
-        self.team.context().shut_down();
-        if self.is_first() {
-            self.team.context().report.deliver();
-        }
-        Ok(ExitCode::SUCCESS)
+    /// The same ranks over `transport`, if they can all use it. Collective.
+    pub fn over(&self, transport: Transport) -> Option<Self> {
+        let settings = Settings { transports: Transports(vec![transport]), ..self.team.settings().clone() };
+        Self::join(self.peers.clone(), settings).ok().filter(|job| job.team.transport() == transport.name())
+    }
+
+    /// Ends the use of the team, once all ranks are done with it. Collective.
+    pub fn close(&self) -> Outcome<()> {
+        self.barrier().map(|()| self.team.context().shut_down())
+    }
+
+    fn mpi(&self) -> Option<&Mpi> {
+        if let Peers::Mpi(mpi) = &*self.peers { Some(mpi) } else { None }
+    }
+
+    /// The name of the MPI that started the ranks, if one did.
+    pub fn host(&self) -> Option<String> {
+        self.mpi().map(|_| Mpi::name())
     }
 
     /// Whether this is the rank that speaks.
@@ -82,10 +128,21 @@ impl Job {
         self.team.rank() == 0
     }
 
-    /// `4 ranks on 2 nodes`.
+    /// `4 ranks on 2 nodes over the tcp transport, under MPICH 4.0.2`.
     pub fn layout(&self) -> String {
         let shape = self.team.shape();
-        format!("{} on {}", counted(shape.ranks, "rank"), counted(shape.nodes, "node"))
+        let over = if shape.nodes > 1 {
+            format!(" over the {} transport", self.team.transport())
+        } else {
+            String::new()
+        };
+        let under = self.host().map(|host| format!(", under {host}")).unwrap_or_default();
+        format!("{} on {}{over}{under}", counted(shape.ranks, "rank"), counted(shape.nodes, "node"))
+    }
+
+    /// The built-in rules' choice for `case`.
+    pub fn usual(&self, case: Case) -> Outcome<tiercoll::Plan> {
+        Ok(*self.built_in.select(&case.query())?)
     }
 
     pub fn workload(&self, case: Case) -> std::sync::Arc<Workload> {

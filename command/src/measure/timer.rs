@@ -8,7 +8,7 @@ use tiercoll::rules::{Rule, Selector};
 use tiercoll::{Operation, Plan, Settings};
 
 use super::{Case, Job, Workload, median};
-use crate::command::Outcome;
+use crate::Outcome;
 
 /// About how many batches make one timing.
 const BATCHES: f64 = 5.0;
@@ -30,12 +30,15 @@ pub enum Contender {
     Rules,
     /// One algorithm.
     Forced(Plan),
+    /// The MPI's own collective.
+    Host,
 }
 
 impl Contender {
     pub fn name(self) -> String {
         match self {
             Self::Rules => "tiercoll".into(),
+            Self::Host => "host".into(),
             Self::Forced(plan) => Rule { plan: Some(plan), ..Rule::default() }.action(),
         }
     }
@@ -53,9 +56,12 @@ pub struct Timing {
 
 impl Job {
     /// Whether `contender` can serve `case` here.
-    pub fn can_run(&self, contender: Contender, case: Case) -> bool {
+    pub fn can_run(&self, contender: Contender, case: Case, mode: Mode) -> bool {
         match contender {
-            Contender::Rules => self.team.plan(&case.query()).is_ok(),
+            Contender::Rules => {
+                self.team.plan(&case.query()).is_ok() || self.can_run(Contender::Host, case, mode)
+            }
+            Contender::Host => self.mpi().is_some_and(|mpi| mpi.can_run(case, mode)),
             Contender::Forced(plan) => {
                 let rules = vec![Rule { plan: Some(plan), ..Rule::default() }];
                 let settings = Settings { rules, ..self.team.settings().clone() };
@@ -70,22 +76,27 @@ impl Job {
         let choose = || match &contender {
             Contender::Forced(plan) => Ok(plan),
             Contender::Rules => self.team.plan(&query),
+            Contender::Host => Err("there is no MPI"),
         };
-        let kept = choose()?;
-        let mut once = || {
-            let plan = if timing.mode == Mode::Persistent { kept } else { choose()? };
-            if timing.mode == Mode::Blocking {
-                // SAFETY: the workload holds the call's memory, the plan can run it, and there is one thread.
-                unsafe { self.team.run(plan, &call, reduction) }?;
-                return Ok(Duration::ZERO);
+        let repeat = |once: &mut dyn FnMut() -> Outcome<Duration>| self.repeat(workload, timing.effort, once);
+        let seconds = match choose() {
+            Err(reason) => {
+                self.mpi().ok_or(reason)?.with_call(workload, timing.mode, timing.compute, repeat)?
             }
-            // SAFETY: as above, and the operation is complete before the workload is touched again.
-            unsafe { self.team.start(plan, workload.clone()) };
-            let computed = compute(timing.compute);
-            self.team.context().wait_until(|| workload.poll())?;
-            Ok(computed)
+            Ok(kept) => repeat(&mut || {
+                let plan = if timing.mode == Mode::Persistent { kept } else { choose()? };
+                if timing.mode == Mode::Blocking {
+                    // SAFETY: the workload holds the call's memory, the plan can run it, and there is one thread.
+                    unsafe { self.team.run(plan, &call, reduction) }?;
+                    return Ok(Duration::ZERO);
+                }
+                // SAFETY: as above, and the operation is complete before the workload is touched again.
+                unsafe { self.team.start(plan, workload.clone()) };
+                let computed = compute(timing.compute);
+                self.team.context().wait_until(|| workload.poll())?;
+                Ok(computed)
+            })?,
         };
-        let seconds = self.repeat(workload, timing.effort, &mut once)?;
         // SAFETY: every call has ended.
         if !unsafe { workload.check() } {
             let (Case { collective, bytes, .. }, rank) = (workload.case, self.team.rank());
@@ -130,7 +141,7 @@ impl Job {
 }
 
 /// Keeps the core busy for `time` without calling the library, and says how long that took.
-fn compute(time: Duration) -> Duration {
+pub(super) fn compute(time: Duration) -> Duration {
     if time.is_zero() {
         return time;
     }

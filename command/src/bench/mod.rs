@@ -107,7 +107,8 @@ impl Arguments {
 
     fn measure(&self, job: &Job, cases: &[Case], mode: Mode) -> Outcome<Series> {
         let forced = self.algorithm.iter().map(|&plan| Contender::Forced(plan));
-        let contenders: Vec<Contender> = [Contender::Rules].into_iter().chain(forced).collect();
+        let contenders: Vec<Contender> =
+            [Contender::Rules].into_iter().chain(job.host().map(|_| Contender::Host)).chain(forced).collect();
         let timing = Timing { mode, effort: self.time / ROUNDS, compute: Duration::ZERO };
         // For each case and contender, each round's time and the part of it that was not hidden.
         let mut samples = vec![vec![Vec::new(); contenders.len()]; cases.len()];
@@ -115,7 +116,7 @@ impl Arguments {
             for (&case, samples) in cases.iter().zip(&mut samples) {
                 let workload = job.workload(case);
                 for (&contender, samples) in
-                    contenders.iter().zip(samples).filter(|(who, _)| job.can_run(**who, case))
+                    contenders.iter().zip(samples).filter(|(who, _)| job.can_run(**who, case, mode))
                 {
                     let seconds = job.time(contender, &workload, timing)?;
                     let computing = Timing { compute: Duration::from_secs_f64(seconds), ..timing };
@@ -169,7 +170,7 @@ impl Arguments {
                 (all.iter().flat_map(|series| &series.rows).collect(), job.team.shape());
             print(&format!(
                 "{:#}\n",
-                serde_json::json!({ "ranks": shape.ranks, "nodes": shape.nodes, "rows": rows })
+                serde_json::json!({ "ranks": shape.ranks, "nodes": shape.nodes, "transport": job.team.transport(), "mpi": job.host(), "rows": rows })
             ))?;
         }
         self.chart.iter().try_for_each(|path| write(path, &chart::draw(&job.layout(), &all)?))

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use tiercoll::text::{size, table};
 
-use crate::command::measure::{Case, Contender, Job, Mode};
+use crate::measure::{Case, Contender, Job, Mode};
 
 /// A size that takes this many times as long as a larger one is a cliff.
 const CLIFF: f64 = 1.3;
@@ -40,6 +40,7 @@ impl Row {
         let plan = match contender {
             Contender::Rules => job.team.plan(&case.query()).ok().copied(),
             Contender::Forced(plan) => Some(plan),
+            Contender::Host => None,
         };
         let ranks = job.team.shape().ranks;
         Self {

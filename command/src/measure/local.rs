@@ -10,8 +10,8 @@ use rustix::thread::CpuSet;
 use tiercoll::transport::Channel;
 use tiercoll::{Bootstrap, Reason};
 
-use crate::command::Outcome;
-use crate::command::info::allowed_cpus;
+use crate::Outcome;
+use crate::info::allowed_cpus;
 
 /// Ranks that end when this is dropped.
 struct Children(Vec<Child>);

@@ -5,7 +5,7 @@ use plotters::prelude::*;
 use tiercoll::text::size;
 
 use super::series::Series;
-use crate::command::Outcome;
+use crate::Outcome;
 
 const PANEL: (u32, u32) = (480, 340);
 const TITLE: u32 = 44;

@@ -1,7 +1,5 @@
 //! `tiercoll simulate`, as a user runs it.
 
-#![cfg(feature = "command")]
-
 use std::process::Command;
 
 use serde_json::Value;
@@ -49,7 +47,7 @@ fn mistakes_are_refused_with_their_cause() {
         ("bcast --nodes 0", "--nodes"),
         ("bcast --nodes 100000 --ranks-per-node 100", "more than 1048576 ranks"),
         ("bcast --nodes 2 -a flat", "flat cannot run this bcast"),
-        ("bcast -a host", "cannot be simulated"),
+        ("bcast -a host", "not one of tiercoll's algorithms"),
         ("bcast -a flat:0-4k", "conditions belong in TIERCOLL_RULES"),
         ("bcast --costs swich.latency=1", "did you mean `switch`"),
         ("bcast --costs switch.latency=2us", "plain number of seconds"),

@@ -2,8 +2,8 @@
 
 use tiercoll::rules::Rule;
 
-use crate::command::Outcome;
-use crate::command::measure::{Case, Contender, median};
+use crate::Outcome;
+use crate::measure::{Case, Contender, median};
 
 /// The fewest rounds that a verdict rests on.
 pub const FEWEST_ROUNDS: usize = 4;
@@ -63,15 +63,19 @@ impl Cell {
         Ok(())
     }
 
-    /// The logarithm of the candidate's usual share, or 0 for a gain within noise. `None` if it was not timed.
+    /// The candidate's [`cost`], or `None` if it was not timed.
     fn cost(&self, contender: Contender) -> Option<f64> {
-        let shares = self.shares(self.entrants.iter().find(|entrant| entrant.contender == contender)?);
-        let (share, rounds) = (median(shares.iter().copied())?, shares.len() as f64);
-        // The sign test: its wins must lie two standard deviations above what tossing a coin would give.
-        let wins = shares.iter().filter(|&&share| share < 1.0).count() as f64;
-        let is_gain = share < MARGIN && wins >= rounds / 2.0 + rounds.sqrt();
-        Some(if is_gain { share.ln() } else { share.ln().max(0.0) })
+        cost(&self.shares(self.entrants.iter().find(|entrant| entrant.contender == contender)?))
     }
+}
+
+/// The logarithm of the median of a candidate's `shares` of the usual time, or 0 for a gain within noise.
+pub fn cost(shares: &[f64]) -> Option<f64> {
+    let (share, rounds) = (median(shares.iter().copied())?, shares.len() as f64);
+    // The sign test: its wins must lie two standard deviations above what tossing a coin would give.
+    let wins = shares.iter().filter(|&&share| share < 1.0).count() as f64;
+    let is_gain = share < MARGIN && wins >= rounds / 2.0 + rounds.sqrt();
+    Some(if is_gain { share.ln() } else { share.ln().max(0.0) })
 }
 
 /// For each cell, the candidate to use, or `None` for the built-in choice, at the least cost with each rule priced.
@@ -146,8 +150,7 @@ mod tests {
 
     /// The rules for a built-in `flat` and a candidate `tree` whose true share is `share(bytes)`, under noise.
     fn tuned(collective: Collective, seed: u64, share: impl Fn(usize) -> f64) -> Vec<String> {
-        let [usual, other] =
-            ["flat", "tree"].map(|name| Contender::Forced(crate::command::plan(name).unwrap()));
+        let [usual, other] = ["flat", "tree"].map(|name| Contender::Forced(crate::plan(name).unwrap()));
         let mut random = fastrand::Rng::with_seed(seed);
         let cell = |power: u32| {
             let case = Case { collective, bytes: 1 << power, element: Element::F64, op: Op::Sum };

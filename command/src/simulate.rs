@@ -25,7 +25,7 @@ pub struct Arguments {
     #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..))]
     element: u32,
     /// What to run in place of the rules' choice, such as `flat:segment=8k`. May be repeated.
-    #[arg(long, short, value_parser = plan)]
+    #[arg(long, short, value_parser = super::plan)]
     algorithm: Vec<Plan>,
     /// Run every algorithm that can serve the call, beside the rules' choice.
     #[arg(long)]
@@ -127,16 +127,7 @@ fn set(costs: &mut Costs, text: &str) -> Result<(), String> {
     Ok(())
 }
 
-/// Reads an algorithm and its parameters, as a rule gives them.
-fn plan(text: &str) -> Result<Plan, String> {
-    let rules = rules::parse(&format!("@{}", text.trim().trim_start_matches('@'))).map_err(|it| it.why)?;
-    if rules.len() > 1 || rules[0].to_string() != rules[0].action() {
-        return Err("give one algorithm and its parameters; conditions belong in TIERCOLL_RULES".into());
-    }
-    rules[0].plan.ok_or_else(|| "the host's collectives cannot be simulated".into())
-}
-
-/// The inverse of [`plan`].
+/// The inverse of [`plan`](super::plan).
 fn describe(plan: &Plan) -> String {
     Rule { plan: Some(*plan), ..Rule::default() }.action().split_off(1)
 }

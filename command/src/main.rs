@@ -1,25 +1,68 @@
-//! The subcommands, one module each.
+//! The `tiercoll` command. Each subcommand is a module.
 
-pub mod bench;
-pub mod info;
+mod bench;
+mod explain;
+mod info;
 mod linkage;
-pub mod run;
-pub mod simulate;
-pub mod tune;
-
 mod measure;
+mod rules;
+mod run;
+mod simulate;
+mod status;
+mod tune;
 
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
+use clap::Parser;
 use tiercoll::rules::Rule;
 use tiercoll::text::printable;
 use tiercoll::{Plan, Settings};
 
+/// Hierarchical collectives for MPI and native programs.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Run an MPI program with tiercoll loaded; it goes after the launcher
+    Run(run::Arguments),
+    /// Show this machine's topology, the facilities found, the algorithms and the settings
+    Info(info::Arguments),
+    /// Time collectives, on local ranks or under mpirun beside the MPI's own
+    Bench(bench::Arguments),
+    /// Find the fastest algorithms for these ranks, and write a rule file
+    Tune(tune::Arguments),
+    /// Show which algorithm a call gets at each level, and by which rule
+    Explain(explain::Arguments),
+    /// Check or list the rules
+    Rules(rules::Arguments),
+    /// Show this user's jobs on this node: who is in which collective, and waiting for whom
+    Status(status::Arguments),
+    /// Run the algorithms on a described machine, check their results, and print simulated times
+    Simulate(simulate::Arguments),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Run(arguments) => run::main(arguments),
+        Command::Info(arguments) => info::main(arguments),
+        Command::Bench(arguments) => bench::main(arguments),
+        Command::Tune(arguments) => tune::main(arguments),
+        Command::Explain(arguments) => explain::main(arguments),
+        Command::Rules(arguments) => rules::main(arguments),
+        Command::Status(arguments) => status::main(arguments),
+
+        Command::Simulate(arguments) => simulate::main(arguments),
+    };
+    outcome.unwrap_or_else(|error| {
+        tiercoll::text::say(error);
+        ExitCode::FAILURE
+    })
+}
+
 /// A subcommand's result. The error is a message for the user.
-pub type Outcome<T = ExitCode> = Result<T, Box<dyn std::error::Error>>;
+type Outcome<T = ExitCode> = Result<T, Box<dyn std::error::Error>>;
 
 /// The settings that a job started from here would have.
 fn settings() -> Outcome<Settings> {
@@ -59,6 +102,6 @@ fn plan(text: &str) -> Result<Plan, String> {
     match rules.map_err(|mistake| mistake.why)?[..] {
         [Rule { plan: None, .. }] => Err("`host` is not one of tiercoll's algorithms".into()),
         [ref rule @ Rule { plan: Some(plan), .. }] if rule.to_string() == rule.action() => Ok(plan),
-        _ => Err("give one algorithm and its parameters, with no conditions".into()),
+        _ => Err("give one algorithm and its parameters; conditions belong in TIERCOLL_RULES".into()),
     }
 }

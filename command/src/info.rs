@@ -6,7 +6,7 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::Serialize;
 use serde_json::json;
 use tiercoll::settings::{self, Scope, Setting};
-use tiercoll::text::{counted, printable, table};
+use tiercoll::text::{counted, printable, runs, table};
 use tiercoll::topology::{self, UNBOUND};
 use tiercoll::{Algorithm, Settings};
 
@@ -71,15 +71,6 @@ fn ptrace_limit() -> Option<String> {
     applies.then(|| {
         format!("kernel.yama.ptrace_scope is {scope}, so it works only where the MPI lifts that limit")
     })
-}
-
-/// Ascending numbers in runs: `0-3,8`.
-pub fn runs(numbers: &[usize]) -> String {
-    let run = |run: &[usize]| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    };
-    numbers.chunk_by(|a, b| a + 1 == *b).map(run).collect::<Vec<_>>().join(",")
 }
 
 fn scope(setting: &Setting) -> &'static str {
