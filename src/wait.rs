@@ -74,7 +74,9 @@ impl Context {
         if let Some(host) = self.host.as_ref().filter(|_| !crowded || round.is_multiple_of(HOST_PERIOD)) {
             host.progress();
         }
-        if crowded || round.is_multiple_of(PATIENCE) {
+        // Counted across waits: a host that yields ends each wait in a few rounds, and a crowd would never be seen.
+        thread_local!(static ROUNDS: Cell<u32> = const { Cell::new(0) });
+        if crowded || ROUNDS.replace(ROUNDS.get().wrapping_add(1)) % PATIENCE == PATIENCE - 1 {
             self.crowding.yield_core();
         }
     }
