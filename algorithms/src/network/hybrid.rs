@@ -83,7 +83,7 @@ async fn move_small<R: Rank>(
     }
 
     let across = async || {
-        let Some(group) = &leaders.group(0) else { return Ok(()) };
+        let Some(group) = &leaders.group(Group::<R>::fragment(call, parameters)) else { return Ok(()) };
         let (radix, root) = (radix(parameters, 4), placement.node_of(call.root));
         match call.collective {
             Gather | Gatherv => gather(group, radix, root, &mut held).await,

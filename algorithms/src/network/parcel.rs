@@ -19,7 +19,8 @@ const NOTICE: usize = (1 << 20) - 1;
 pub const RANKS: usize = 1 << RANK_BITS;
 /// The largest block that a record can hold.
 pub const LARGEST: usize = NOTICE - 1;
-/// The room that a receiver keeps for a parcel. A longer one follows its length, which is shorter than any record.
+/// The room that a receiver keeps for a parcel, which arrives in fragments of which the last is short. A parcel that
+/// does not fit goes in one piece, after its length, which is shorter than any record.
 const ROOM: usize = 128 << 10;
 
 /// A few parcels.
@@ -128,25 +129,34 @@ pub async fn exchange<R: Rank>(
     sources: impl Iterator<Item = usize> + Clone,
     received: &mut Parcels,
 ) -> Result {
-    let (link, kept) = (group.rank, received.len());
+    let (link, kept, size) = (group.rank, received.len(), group.fragment.clamp(ROOM / 32, ROOM));
     let (mut arrivals, mut departures) = (Transfers::<R>::new(), Transfers::<R>::new());
     for place in sources.clone() {
         received.push(link.scratch(ROOM)?);
-        arrivals.push(link.receive_up_to(group.rank_at(place), received[received.len() - 1])?);
+        arrivals.push(link.receive_up_to(group.rank_at(place), received[received.len() - 1].part(0, size))?);
     }
     for (place, parcel) in sends {
-        if parcel.len() > ROOM {
+        if parcel.len() < ROOM {
+            for index in 0..=parcel.len() / size {
+                group.send(&mut departures, place, parcel.chunk(index, size))?;
+            }
+        } else {
             let len = link.scratch(WORD)?;
             link.store(len, &[parcel.len() as u64]);
             group.send(&mut departures, place, len)?;
+            group.send(&mut departures, place, parcel)?;
         }
-        group.send(&mut departures, place, parcel)?;
     }
     for ((arrival, parcel), place) in arrivals.drain(..).zip(&mut received[kept..]).zip(sources) {
-        *parcel = parcel.part(0, link.finish(arrival).await?);
-        if parcel.len() == WORD {
+        let (peer, mut len, mut fragments) = (group.rank_at(place), link.finish(arrival).await?, 1);
+        while len == fragments * size {
+            len += link.finish(link.receive_up_to(peer, parcel.chunk(fragments, size))?).await?;
+            fragments += 1;
+        }
+        *parcel = parcel.part(0, len);
+        if len == WORD {
             *parcel = link.scratch(word(link, *parcel, 0))?;
-            link.finish(link.receive(group.rank_at(place), *parcel)?).await?;
+            link.finish(link.receive(peer, *parcel)?).await?;
         }
     }
     group.finish(&mut departures, 0).await
