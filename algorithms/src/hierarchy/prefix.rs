@@ -7,8 +7,8 @@ use super::pipeline::{DEPTH, pipeline};
 use super::{Leaders, stages};
 use crate::Collective::*;
 use crate::network::{Group, recursive_doubling};
-use crate::node::chain;
-use crate::{Call, Parameters, Rank, Result};
+use crate::node::{chain, doubling};
+use crate::{Call, Parameters, Rank, Result, SLOT};
 
 /// Runs one rank's part.
 pub async fn run<R: Rank>(rank: &R, call: &Call<'_>, parameters: &Parameters) -> Result {
@@ -44,7 +44,12 @@ pub async fn run<R: Rank>(rank: &R, call: &Call<'_>, parameters: &Parameters) ->
             rank.reduce(room.part(0, input.len()), before, input);
             input = room.part(0, input.len());
         }
-        chain::run(rank, &Call::new(call.collective, 0, call.element, input, output), parameters).await?;
+        let within = Call::new(call.collective, 0, call.element, input, output);
+        if rank.members() > stages::FLAT && call.bytes <= SLOT && batches == 1 {
+            doubling::run(rank, &within, &Parameters::default()).await?;
+        } else {
+            chain::run(rank, &within, parameters).await?;
+        }
         before.filter(|_| !inclusive).inspect(|&before| rank.copy(output, before));
         Ok(())
     };
