@@ -1,4 +1,6 @@
 //! The logarithmic algorithms are right at 46,656 (6⁶) and 65,536 ranks, in few rounds and bounded memory.
+//!
+//! `SWEEP=knomial,circulant` runs only the algorithms named.
 
 use std::time::Instant;
 
@@ -44,11 +46,15 @@ fn peak_kib() -> usize {
 
 #[test]
 fn logarithmic_algorithms_are_right_on_the_largest_teams() {
+    let names = std::env::var("SWEEP").ok();
+    let named = |name| names.as_ref().is_none_or(|names| names.split(',').any(|it| it.trim() == name));
+    let calls: Vec<_> = CALLS.iter().copied().filter(|call| named(call.0.info().name)).collect();
+    assert!(!calls.is_empty(), "SWEEP names no logarithmic algorithm");
     for (ranks, each, round_robin) in
         [(46_656, 36, true), (65_536, 64, false), (46_656, 1, false), (65_536, 1, false)]
     {
         let machine = machine(ranks, each, round_robin);
-        for &(algorithm, radix, collective, count) in CALLS {
+        for &(algorithm, radix, collective, count) in &calls {
             // `ordered` makes the same moves on any layout.
             if (algorithm.info().limits)(&machine.shape()).is_none() || algorithm == Ordered && each > 1 {
                 continue;

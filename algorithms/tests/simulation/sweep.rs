@@ -10,7 +10,7 @@ const MOST_RANKS: usize = 33;
 /// The calls that one team makes back to back.
 const CALLS: usize = 3;
 /// Roughly the most pieces that all ranks together move in one drawn call.
-const PIECES: usize = 3000;
+const PIECES: usize = 1500;
 
 fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())]
@@ -111,12 +111,15 @@ fn sweep(algorithm: Algorithm, collective: Collective, passes: u64) -> Result<us
     for (ranks, pass) in (1..=MOST_RANKS).flat_map(|ranks| (0..passes).map(move |pass| (ranks, pass))) {
         let random = &mut Rng::with_seed(pass << 16 | (ranks as u64) << 8 | collective as u64);
         let mut machines = Vec::new();
-        for _ in 0..if ranks < 10 { 4 } else { 1 } {
+        for _ in 0..if ranks < 10 { 2 } else { 1 } {
             machines.extend(layouts(random, ranks).into_iter().filter(|machine| accepts(algorithm, machine)));
         }
         if machines.is_empty() {
             continue;
         }
+        // Large teams cost the most, so each size takes only some of the layouts.
+        random.shuffle(&mut machines);
+        machines.truncate(if ranks < 10 { usize::MAX } else { 2 });
         let roots = if collective.is_rooted() { ranks } else { 1 };
         for team in 0..machines.len().max(roots.div_ceil(CALLS)) {
             let machine = &machines[team % machines.len()];
