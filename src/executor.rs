@@ -2,7 +2,8 @@
 
 use std::cell::RefCell;
 use std::future::poll_fn;
-use std::task::Poll;
+use std::pin::Pin;
+use std::task::{self, Poll, ready};
 
 use tiercoll_algorithms::{Board, Error, Link, Memory, Placement, Rank, Result, Signature, Span, Step, Tree};
 
@@ -20,60 +21,120 @@ const UNCACHED: u64 = 8 << 20;
 ///
 /// Its methods are safe because it is shown only to algorithms, which cut every span from the call's own, from
 /// scratch or from the board, and the call's own are valid by the contract of [`Team::run`](crate::Team::run).
-pub struct Executor<'a> {
+///
+/// With `BLOCKS`, a wait on the board runs the wait loop itself and so is ready at once. An algorithm that never
+/// suspends compiles to straight code with its state in registers, which makes a small call three times shorter.
+pub struct Executor<'a, const BLOCKS: bool = false> {
     pub team: &'a State,
     pub board: &'a SharedBoard,
-    pub reduction: Reduction<'a>,
+    pub reduction: &'a Reduction<'a>,
     pub signature: Signature,
-    /// How often to look at a flag before returning `Pending`.
+    /// How often to look at a flag before returning `Pending`. Unused with `BLOCKS`.
     pub spins: u32,
 }
 
-impl Executor<'_> {
-    /// Waits until `missing` names no member.
-    #[inline]
-    async fn until(&self, missing: impl Fn() -> Option<usize>) -> Result {
-        for _ in 0..=self.spins {
-            if missing().is_none() {
-                return Ok(());
-            }
-            std::hint::spin_loop();
-        }
-        let (mut polls, mut pulse) = (0, None);
-        poll_fn(move |_| {
-            polls += 1;
-            self.poll_members(&missing, polls, &mut pulse)
-        })
-        .await
+/// A wait on the board, as a future that costs no more than its closure.
+struct Wait<F>(F);
+
+impl<T, F: FnMut() -> Poll<T> + Unpin> Future for Wait<F> {
+    type Output = T;
+
+    #[inline(always)]
+    fn poll(mut self: Pin<&mut Self>, _: &mut task::Context) -> Poll<T> {
+        (self.0)()
+    }
+}
+
+/// Names the member that a wait about a member and a step still lacks.
+trait Missing: Fn(&SharedBoard, usize, Step) -> Option<usize> + Copy + Unpin {}
+
+impl<F: Fn(&SharedBoard, usize, Step) -> Option<usize> + Copy + Unpin> Missing for F {}
+
+#[inline(always)]
+fn reader_of_cell(board: &SharedBoard, _: usize, step: Step) -> Option<usize> {
+    board.laggard(step)
+}
+
+#[inline(always)]
+fn writer_of_post(board: &SharedBoard, member: usize, step: Step) -> Option<usize> {
+    (!board.expect(member, step).has_arrived()).then_some(member)
+}
+
+#[inline(never)]
+fn out_of_line<T>(work: impl FnOnce() -> T) -> T {
+    work()
+}
+
+impl<const BLOCKS: bool> Executor<'_, BLOCKS> {
+    /// Waits until `missing(board, member, step)` names no member, and then does `next`.
+    ///
+    /// Nothing here may take the address of the future's own fields, or the compiler keeps them all in memory.
+    #[inline(always)]
+    fn after<T>(
+        &self,
+        missing: impl Missing,
+        (member, step): (usize, Step),
+        next: impl FnOnce() -> Result<T> + Unpin,
+    ) -> impl Future<Output = Result<T>> {
+        let mut next = Some(next);
+        let Wait(mut poll) = Wait(
+            #[inline(always)]
+            move || {
+                if !BLOCKS {
+                    ready!(self.poll_members(missing, member, step, self.spins))?;
+                } else if missing(self.board, member, step).is_some() {
+                    self.block_on_members(missing, member, step).map_err(|error| *error)?;
+                }
+                Poll::Ready(next.take().expect("polled after its end")())
+            },
+        );
+        // Suspending algorithms have hundreds of waits, and inlining gains them nothing.
+        Wait(
+            #[inline(always)]
+            move || if BLOCKS { poll() } else { out_of_line(&mut poll) },
+        )
     }
 
     #[inline(never)]
-    fn poll_members(
+    fn block_on_members(
         &self,
-        missing: &dyn Fn() -> Option<usize>,
-        polls: u64,
-        pulse: &mut Option<std::time::Instant>,
-    ) -> Poll<Result> {
-        for _ in 0..self.spins / 4 {
-            if missing().is_none() {
-                break;
+        missing: impl Missing,
+        member: usize,
+        step: Step,
+    ) -> std::result::Result<(), Box<Error>> {
+        let context = &self.team.context;
+        context
+            .wait_until(|| self.poll_members(missing, member, step, context.crowding.spins()))
+            .map_err(Box::new)
+    }
+
+    #[inline(always)]
+    fn poll_members(&self, missing: impl Missing, member: usize, step: Step, mut spins: u32) -> Poll<Result> {
+        let polls = &self.board.polls;
+        while let Some(late) = missing(self.board, member, step) {
+            if spins == 0 {
+                polls.set(polls.get() + 1);
+                if polls.get().is_multiple_of(SUSPICION.into())
+                    && let Some(error) = self.suspect(late)
+                    && missing(self.board, member, step) == Some(late)
+                {
+                    return Poll::Ready(Err(error));
+                }
+                return Poll::Pending;
             }
+            spins -= 1;
             std::hint::spin_loop();
         }
-        let Some(member) = missing() else {
-            if polls > SUSPICION.into() {
-                self.board.stop_awaiting();
-            }
-            return Poll::Ready(Ok(()));
-        };
-        if polls.is_multiple_of(SUSPICION.into()) {
-            self.awaiting(self.board.rank_of(member));
-            let error = self.board.diagnose(member, self.signature, pulse);
-            if let Some(error) = error.filter(|_| missing() == Some(member)) {
-                return Poll::Ready(Err(error));
-            }
+        if polls.replace(0) >= SUSPICION.into() {
+            self.board.stop_awaiting();
         }
-        Poll::Pending
+        Poll::Ready(Ok(()))
+    }
+
+    #[cold]
+    fn suspect(&self, member: usize) -> Option<Error> {
+        self.awaiting(self.board.rank_of(member));
+        self.board.diagnose(member, self.signature)
     }
 
     fn awaiting(&self, rank: usize) {
@@ -103,7 +164,7 @@ impl Executor<'_> {
     }
 }
 
-impl Memory for Executor<'_> {
+impl<const BLOCKS: bool> Memory for Executor<'_, BLOCKS> {
     #[inline]
     fn copy(&self, to: Span, from: Span) {
         // SAFETY: the spans are valid (see the type), and the same or apart by the trait's contract.
@@ -131,7 +192,7 @@ impl Memory for Executor<'_> {
     }
 }
 
-impl Board for Executor<'_> {
+impl<const BLOCKS: bool> Board for Executor<'_, BLOCKS> {
     #[inline]
     fn member(&self) -> usize {
         self.board.me
@@ -151,10 +212,29 @@ impl Board for Executor<'_> {
         self.board.reserve(count)
     }
 
-    #[inline]
-    async fn claim(&self, step: Step, len: usize) -> Result<Span> {
-        self.until(|| self.board.laggard(step)).await?;
-        Ok(self.board.claim(step, len))
+    #[inline(always)]
+    fn claim(&self, step: Step, len: usize) -> impl Future<Output = Result<Span>> {
+        self.after(reader_of_cell, (0, step), move || Ok(self.board.claim(step, len)))
+    }
+
+    #[inline(always)]
+    fn post(
+        &self,
+        step: Step,
+        from: Span,
+        tally: usize,
+        readers: impl Iterator<Item = usize> + Unpin,
+    ) -> impl Future<Output = Result> {
+        self.after(
+            reader_of_cell,
+            (0, step),
+            #[inline(always)]
+            move || {
+                self.stage(self.board.claim(step, from.len()), from);
+                self.publish(step, tally, readers);
+                Ok(())
+            },
+        )
     }
 
     #[inline]
@@ -168,12 +248,23 @@ impl Board for Executor<'_> {
         self.board.publish(step, self.signature.for_pair(tally), readers);
     }
 
-    #[inline]
-    async fn read(&self, member: usize, step: Step, len: usize, tally: usize) -> Result<Span> {
-        let post = self.board.expect(member, step);
-        self.until(move || (!post.has_arrived()).then_some(member)).await?;
-        self.board.heard_from(member);
-        post.open(len, self.signature.for_pair(tally))
+    #[inline(always)]
+    fn read(
+        &self,
+        member: usize,
+        step: Step,
+        len: usize,
+        tally: usize,
+    ) -> impl Future<Output = Result<Span>> {
+        self.after(
+            writer_of_post,
+            (member, step),
+            #[inline(always)]
+            move || {
+                self.board.heard_from(member);
+                self.board.expect(member, step).open(len, self.signature.for_pair(tally))
+            },
+        )
     }
 
     #[inline]

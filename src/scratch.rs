@@ -75,10 +75,15 @@ impl Arena {
     #[inline]
     pub fn reset(&mut self, spares: &Spares) {
         if self.taken > 0 {
-            (self.current, self.taken) = (0, 0);
-            if self.blocks.iter().map(Block::capacity).sum::<usize>() > TEAM_KEEPS {
-                spares.give(self.blocks.drain(..));
-            }
+            self.empty(spares);
+        }
+    }
+
+    #[inline(never)]
+    fn empty(&mut self, spares: &Spares) {
+        (self.current, self.taken) = (0, 0);
+        if self.blocks.iter().map(Block::capacity).sum::<usize>() > TEAM_KEEPS {
+            spares.give(self.blocks.drain(..));
         }
     }
 }

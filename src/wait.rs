@@ -8,9 +8,9 @@ use std::task::Poll;
 use crate::Context;
 
 /// How often a wait looks at its flag before the loop gets a turn, when each rank has a core.
-const SPINS: u32 = 256;
+const SPINS: u32 = 96;
 /// Rounds of the loop before it offers the core to others, when none seemed to want it.
-const PATIENCE: u32 = 8;
+const PATIENCE: u32 = 16;
 /// In a crowd, the host is driven once in this many rounds: its progress call is slow, and may yield too.
 const HOST_PERIOD: u32 = 16;
 /// How many yields one verdict on crowding is drawn from.

@@ -38,24 +38,28 @@ collectives! {
 
 impl Collective {
     /// Whether it combines values with an operation.
+    #[inline]
     pub const fn reduces(self) -> bool {
         use Collective::*;
         matches!(self, Reduce | Allreduce | ReduceScatter | ReduceScatterBlock | Scan | Exscan)
     }
 
     /// Whether it has a root.
+    #[inline]
     pub const fn is_rooted(self) -> bool {
         use Collective::*;
         matches!(self, Bcast | Reduce | Gather | Gatherv | Scatter | Scatterv)
     }
 
     /// Whether every rank knows the call's size. Where they do not, [`Call::bytes`] is 0.
+    #[inline]
     pub const fn has_size(self) -> bool {
         use Collective::*;
         !matches!(self, Gatherv | Scatterv | Alltoallv | Alltoallw)
     }
 
     /// Whether ranks compare sizes pair by pair rather than through [`Call::bytes`].
+    #[inline]
     pub const fn compares_pairs(self) -> bool {
         !self.has_size() || matches!(self, Self::Allgatherv)
     }
@@ -153,8 +157,15 @@ impl Signature {
     /// The signature for an exchange that is part of `tally` bytes between one pair of ranks.
     #[inline]
     pub fn for_pair(self, tally: usize) -> Self {
-        let pairwise = self.collective().is_some_and(Collective::compares_pairs);
-        if pairwise { Self { bytes: tally as u64, ..self } } else { self }
+        const PAIRWISE: u32 = {
+            let (mut set, mut number) = (0, 0);
+            while number < Collective::ALL.len() {
+                set |= (Collective::ALL[number].compares_pairs() as u32) << number;
+                number += 1;
+            }
+            set
+        };
+        if PAIRWISE >> (self.call & 31) & 1 == 1 { Self { bytes: tally as u64, ..self } } else { self }
     }
 
     /// The collective, unless the signature is corrupt.

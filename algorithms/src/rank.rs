@@ -97,7 +97,7 @@ pub trait Board: Memory {
         step: Step,
         from: Span,
         tally: usize,
-        readers: impl Iterator<Item = usize>,
+        readers: impl Iterator<Item = usize> + Unpin,
     ) -> Result {
         self.stage(self.claim(step, from.len()).await?, from);
         self.publish(step, tally, readers);

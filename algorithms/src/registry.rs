@@ -1,6 +1,9 @@
 //! The list of algorithms, from which rules, reports, the docs and the tests all derive.
 
-use crate::{Call, Collective, Rank, Result, Shape};
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+
+use crate::{Board, Call, Collective, Rank, Result, Shape};
 
 /// How firmly a reduction's order is fixed, from the weakest promise to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -82,6 +85,20 @@ pub struct Plan {
     pub parameters: Parameters,
 }
 
+/// The result of a future that never suspends. Out of line, so that each algorithm has a frame of its own size.
+#[inline(never)]
+fn at_once<F: Future<Output = Result>>(start: impl FnOnce() -> F) -> Result {
+    match pin!(start()).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(result) => result,
+        Poll::Pending => unreachable!("a wait of a blocking board was not ready"),
+    }
+}
+
+macro_rules! on_board {
+    (node::$module:ident, $($argument:expr),*) => { at_once(move || crate::node::$module::run($($argument),*)) };
+    ($($elsewhere:tt)*) => { unreachable!("an algorithm that needs a link, on one node") };
+}
+
 macro_rules! registry {
     ($($variant:ident => $($module:ident)::+,)*) => {
         /// A registered algorithm.
@@ -104,10 +121,18 @@ macro_rules! registry {
 
         impl Plan {
             /// Runs one rank's part of `call`, which must be within what the algorithm declares.
-            #[inline]
             pub async fn run(&self, rank: &impl Rank, call: &Call<'_>) -> Result {
                 match self.algorithm {
                     $(Algorithm::$variant => crate::$($module)::+::run(rank, call, &self.parameters).await,)*
+                }
+            }
+
+            /// Like [`run`](Self::run), for a team on one node, on a board whose waits are always ready.
+            #[inline]
+            pub fn run_blocking(&self, board: &impl Board, call: &Call<'_>) -> Result {
+                let parameters = &self.parameters;
+                match self.algorithm {
+                    $(Algorithm::$variant => on_board!($($module)::+, board, call, parameters),)*
                 }
             }
         }

@@ -153,7 +153,7 @@ impl Work<'_> {
 
 /// Waits for a stream with NCCL's kernels on it, which never end if a member has died or failed.
 async fn finish(executor: &Executor<'_>, nccl: &Communicator, stream: &Stream) -> Result {
-    let (mut polls, mut pulses) = (0u32, vec![None; executor.members()]);
+    let mut polls = 0u32;
     poll_fn(|_| {
         if stream.poll()?.is_ready() {
             return Poll::Ready(nccl.check());
@@ -161,10 +161,8 @@ async fn finish(executor: &Executor<'_>, nccl: &Communicator, stream: &Stream) -
         polls = polls.wrapping_add(1);
         if polls.is_multiple_of(SUSPICION) {
             nccl.check()?;
-            for (member, pulse) in
-                pulses.iter_mut().enumerate().filter(|(member, _)| *member != executor.member())
-            {
-                executor.board.diagnose(member, executor.signature, pulse).map_or(Ok(()), Err)?;
+            for member in (0..executor.members()).filter(|&member| member != executor.member()) {
+                executor.board.diagnose(member, executor.signature).map_or(Ok(()), Err)?;
             }
         }
         Poll::Pending

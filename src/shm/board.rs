@@ -3,13 +3,20 @@
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use tiercoll_algorithms::{Error, Result, SLOT, Signature, Span, Step, WINDOW};
 
 use super::copy::Stager;
-use super::layout::{self, INLINE, MEDIUM, SEGMENT, Slot, lane_offset};
+use super::layout::{self, INLINE, MEDIUM, SEGMENT, SKEW, Slot, lane_offset};
 use super::peer::Peer;
 use super::pool::{FIRST_STEP, Ledger, Member, Pool, Seat};
+
+/// Up to this many members, it pays to keep track of the slowest.
+const FEW: usize = 16;
+
+/// More steps than any member lags by: 2²⁸ calls of uncounted size.
+const ERA: u64 = 1 << 60;
 
 /// What this rank knows of its team's board. One call uses it at a time.
 pub struct SharedBoard {
@@ -19,11 +26,16 @@ pub struct SharedBoard {
     /// This rank's slot, by number and through the writable mapping.
     index: usize,
     slot: *const Slot,
+    /// Where that mapping starts, and what the slot's counters add to the team's steps.
+    base: usize,
+    shift: u64,
     /// The first step of the current call, and the first that is not reserved.
     pub(super) start: Cell<Step>,
     next: Cell<Step>,
     /// For each member, a step that it is known to have released: its own line is read only when this falls short.
     known: Box<[Cell<Step>]>,
+    /// A step that all other members are known to have released. It spares most posts the look at their readers.
+    floor: Cell<Step>,
     /// For each cell, the step that it holds and where its payload lies.
     cells: [Cell<(Step, u32)>; WINDOW],
     /// For each 64 members and each cell, those that may still be reading it.
@@ -31,6 +43,9 @@ pub struct SharedBoard {
     /// The lane that the current call has borrowed.
     lane: Cell<Option<usize>>,
     stager: Stager,
+    /// How often the current wait has been polled in vain, and when it last found each member alive.
+    pub polls: Cell<u64>,
+    pub(super) pulses: Box<[Cell<Option<Instant>>]>,
 }
 
 #[inline]
@@ -56,10 +71,15 @@ impl SharedBoard {
             start: FIRST_STEP.into(),
             next: FIRST_STEP.into(),
             known: vec![FIRST_STEP.into(); ledger.members.len()].into(),
-            cells: Default::default(),
+            floor: FIRST_STEP.into(),
+            cells: std::array::from_fn(|_| (Step(FIRST_STEP.0 - 1), 0).into()),
             readers: vec![Default::default(); ledger.members.len().div_ceil(64)].into(),
             lane: None.into(),
             stager: Stager::default(),
+            polls: 0.into(),
+            pulses: vec![None.into(); ledger.members.len()].into(),
+            shift: ledger.members[me].count(Step(0)),
+            base: pool.segment.mapping.base,
             ledger,
             pool,
         }
@@ -76,9 +96,10 @@ impl SharedBoard {
         unsafe { &*self.slot }
     }
 
+    /// The value that stands for `step` in this rank's counters.
     #[inline]
-    pub(super) fn own(&self) -> &Member {
-        &self.ledger.members[self.me]
+    pub(super) fn count(&self, step: Step) -> u64 {
+        step.0.wrapping_add(self.shift)
     }
 
     /// Ends a call that went well, and releases all its steps.
@@ -87,10 +108,23 @@ impl SharedBoard {
         // Every call takes a step, so that its first step names it.
         let end = self.next.get() + usize::from(self.next == self.start);
         self.next.set(end);
-        self.start.set(end);
+        if (self.start.replace(end).0 ^ end.0) >= ERA {
+            self.forget_the_past();
+        }
         self.release(end);
         if let Some(lane) = self.lane.take() {
             self.ledger.park(lane, end);
+        }
+    }
+
+    /// Steps compare rightly only within half their range, so what has not changed for an era is brought forward.
+    #[cold]
+    fn forget_the_past(&self) {
+        let horizon = Step(self.start.get().0.wrapping_sub(ERA));
+        self.floor.set(horizon);
+        self.known.iter().for_each(|known| known.set(horizon));
+        for cell in self.cells.iter().filter(|cell| cell.get().0.precedes(horizon)) {
+            cell.set((Step(horizon.0.wrapping_sub(1)), 0));
         }
     }
 
@@ -104,6 +138,11 @@ impl SharedBoard {
     pub fn laggard(&self, step: Step) -> Option<usize> {
         let cell = cell_of(step);
         let held = self.cells[cell].get().0;
+        if held.precedes(self.floor.get()) { None } else { self.find_laggard(cell, held) }
+    }
+
+    #[inline(never)]
+    fn find_laggard(&self, cell: usize, held: Step) -> Option<usize> {
         for (word, readers) in self.readers.iter().enumerate() {
             let mut rest = readers[cell].get();
             while rest != 0 {
@@ -120,13 +159,18 @@ impl SharedBoard {
             }
             readers[cell].set(0);
         }
+        if self.members() <= FEW {
+            let others = self.known.iter().enumerate().filter(|&(member, _)| member != self.me);
+            let earlier = |one: Step, other: Step| if one.precedes(other) { one } else { other };
+            self.floor.set(others.map(|(_, known)| known.get()).fold(self.start.get(), earlier));
+        }
         None
     }
 
     /// Room for the payload of `step`, which must have no [`laggard`](Self::laggard).
     #[inline]
     pub fn claim(&self, step: Step, len: usize) -> Span {
-        let (cell, base) = (cell_of(step), self.pool.segment.mapping.base);
+        let (cell, base) = (cell_of(step), self.base);
         let address = if len <= INLINE {
             self.slot().cells[cell].inline.get() as usize
         } else if len <= MEDIUM {
@@ -135,7 +179,7 @@ impl SharedBoard {
             assert!(len <= SLOT, "a post of {len} bytes");
             let lane = self.lane.get().unwrap_or_else(|| self.pool.borrow_lane(&self.ledger));
             self.lane.set(Some(lane));
-            base + lane_offset(lane) + cell * SLOT
+            base + lane_offset(lane) + SKEW + cell * SLOT
         };
         self.cells[cell].set((step, (address - base) as u32));
         Span::new(address, len)
@@ -158,10 +202,15 @@ impl SharedBoard {
         cell.bytes.store(signature.bytes, Relaxed);
         cell.call.store(signature.call, Relaxed);
         cell.place.store(self.cells[index].get().1, Relaxed);
-        cell.stamp.raise(self.own().count(step + 1));
-        for reader in readers.filter(|&reader| reader != self.me) {
-            let word = &self.readers[reader / 64][index];
-            word.set(word.get() | 1 << (reader % 64));
+        cell.stamp.raise(self.count(step + 1));
+        if let [words] = &*self.readers {
+            words[index].set(readers.fold(0, |set, reader| set | 1 << reader) & !(1 << self.me));
+        } else {
+            self.readers.iter().for_each(|words| words[index].set(0));
+            for reader in readers.filter(|&reader| reader != self.me) {
+                let word = &self.readers[reader / 64][index];
+                word.set(word.get() | 1 << (reader % 64));
+            }
         }
     }
 
@@ -182,7 +231,7 @@ impl SharedBoard {
 
     #[inline]
     pub fn release(&self, step: Step) {
-        self.slot().released.0.raise(self.own().count(step));
+        self.slot().released.0.raise(self.count(step));
     }
 
     /// Copies from `address` in the private memory of `member`.

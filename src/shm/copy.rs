@@ -48,7 +48,7 @@ pub unsafe fn copy(to: Span, from: Span) {
 /// As for [`copy`].
 pub unsafe fn stream(to: Span, from: Span) {
     #[cfg(target_arch = "x86_64")]
-    if to.len() >= LONG && to.len() == from.len() && to != from {
+    if to.len() >= LONG && to.len() == from.len() && to != from && !aliases(to, from) {
         use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
         // SAFETY: the caller's promise. Each line of the target is aligned, and the fence orders the streaming
         // stores before whatever signal follows.
@@ -63,6 +63,12 @@ pub unsafe fn stream(to: Span, from: Span) {
     }
     // SAFETY: the caller's promise.
     unsafe { copy(to, from) }
+}
+
+/// Whether each load would seem to depend on a store just before it, which makes streaming ten times slower.
+#[cfg(target_arch = "x86_64")]
+fn aliases(to: Span, from: Span) -> bool {
+    (1..=8 * LINE).contains(&(to.address().wrapping_sub(from.address()) % 4096))
 }
 
 #[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]

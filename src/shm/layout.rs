@@ -21,7 +21,10 @@ pub const INLINE: usize = 104;
 /// The largest payload that needs no lane.
 pub const MEDIUM: usize = 1024;
 /// A lane has room for one payload of each cell.
-pub const LANE: usize = WINDOW * SLOT;
+pub const LANE: usize = WINDOW * SLOT + PAGE;
+/// Payloads start this far into their lane. Large buffers start early in a page, and a copy stalls when its target
+/// is a little ahead of its source within the page, since the processor takes the two for the same address.
+pub const SKEW: usize = 2048;
 
 /// The largest page size of the supported systems, to which lanes are aligned so that they can be given back.
 const PAGE: usize = 64 << 10;
@@ -83,11 +86,12 @@ pub struct Status {
 /// One team's part of a segment.
 #[repr(C, align(4096))]
 pub struct Slot {
-    pub cells: [Cell; WINDOW],
     /// The owner is done with its peers' posts before this step.
     pub released: Apart<Signal>,
     pub status: Apart<Status>,
     pub notice: Apart<Notice>,
+    /// After the lines above, so that a peer's prefetcher, which runs ahead of its reads, leaves them alone.
+    pub cells: [Cell; WINDOW],
     pub medium: Apart<UnsafeCell<[[u8; MEDIUM]; WINDOW]>>,
 }
 

@@ -1,9 +1,8 @@
 //! The board and the pool, on real shared memory.
 
-use tiercoll_algorithms::conformance;
+use tiercoll_algorithms::{SLOT, WINDOW, conformance};
 
 use super::TEAMS;
-use super::layout::LANE;
 use crate::Team;
 use crate::testing::{Process, Sum, allreduce, conform, job};
 
@@ -24,6 +23,24 @@ fn the_board_conforms() {
 }
 
 #[test]
+fn a_cell_that_lay_idle_for_most_of_the_counters_range_is_reused() {
+    job(2, "", |process| {
+        let team = process.team();
+        for round in 0..4 {
+            for _ in 0..2 * WINDOW {
+                let mut word = [round];
+                allreduce(&team, &mut word).unwrap();
+                assert_eq!(word, [2 * round]);
+            }
+            for _ in 0..24 {
+                conform(&team, async |executor| Ok(executor.board.reserve(1 << 59)).map(drop)).unwrap();
+                process.meet();
+            }
+        }
+    });
+}
+
+#[test]
 fn more_than_64_readers_hold_a_cell() {
     job(67, "allreduce:@flat", |process| {
         let team = process.team();
@@ -40,12 +57,12 @@ fn many_teams_with_large_calls_share_a_few_lanes() {
     job(2, "", |process| {
         let teams: Vec<Team> = (0..20).map(|_| process.team()).collect();
         for team in &teams {
-            allreduce(team, &mut vec![1; LANE / 8]).unwrap();
+            allreduce(team, &mut vec![1; WINDOW * SLOT / 8]).unwrap();
             assert!(resident(process) <= 4 << 20);
         }
 
         // Started in opposite orders, all at once: none may wait for another's lane.
-        let sums: Vec<_> = (0..20).map(|word| Sum::new(vec![word; 2 * LANE / 8])).collect();
+        let sums: Vec<_> = (0..20).map(|word| Sum::new(vec![word; 2 * WINDOW * SLOT / 8])).collect();
         for index in 0..20 {
             let index = if process.rank == 0 { index } else { 19 - index };
             sums[index].start(&teams[index]);

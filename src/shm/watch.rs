@@ -18,7 +18,7 @@ impl SharedBoard {
     /// Starts a call, and says so for members that come to wonder.
     #[inline]
     pub fn enter(&self, signature: Signature) {
-        let (status, start) = (&self.slot().status.0, self.own().count(self.start.get()));
+        let (status, start) = (&self.slot().status.0, self.count(self.start.get()));
         status.entered.raise(start.wrapping_sub(LONG_AGO));
         fence(Release);
         status.bytes.store(signature.bytes, Relaxed);
@@ -51,13 +51,14 @@ impl SharedBoard {
 
     /// Records that a long wait is over.
     pub fn stop_awaiting(&self) {
+        self.pulses.iter().for_each(|pulse| pulse.set(None));
         self.slot().notice.0.withdraw();
     }
 
     /// Why `member` will do no more in this call, if so. It counts only if what was awaited is still missing
-    /// afterwards. `pulse` is the time at which the member was last seen alive.
-    pub fn diagnose(&self, member: usize, ours: Signature, pulse: &mut Option<Instant>) -> Option<Error> {
-        let member = &self.ledger.members[member];
+    /// afterwards.
+    pub fn diagnose(&self, member: usize, ours: Signature) -> Option<Error> {
+        let (pulse, member) = (&self.pulses[member], &self.ledger.members[member]);
         let (status, peer) = (&member.slot().status.0, member.rank);
 
         let entered = status.entered.value();
@@ -76,8 +77,10 @@ impl SharedBoard {
                 "rank {peer} left this call without its part: it made a different one"
             )));
         }
-        if pulse.get_or_insert_with(Instant::now).elapsed() >= PULSE {
-            *pulse = None;
+        let alive = pulse.get().unwrap_or_else(Instant::now);
+        pulse.set(Some(alive));
+        if alive.elapsed() >= PULSE {
+            pulse.set(None);
             if member.peer.has_ended() {
                 return Some(Error::Failed(format!(
                     "rank {peer} (process {}) has ended",

@@ -9,11 +9,37 @@ use super::timing::Timing;
 use crate::executor::Executor;
 use crate::gpu::Work;
 use crate::report::Kind;
-use crate::{Query, Reduction, shm};
+use crate::shm::{self, SharedBoard};
+use crate::{Query, Reduction};
 
 impl State {
+    /// Runs `call` as [`execute`](Self::execute) would, but without suspending, if nothing about it is special.
+    /// False if the call is still to be made.
+    #[inline(always)]
+    pub(super) fn execute_plain(&self, plan: &Plan, call: &Call, reduction: &Reduction) -> Result<bool> {
+        let Some(board) = &self.board else { return Ok(false) };
+        if !self.is_plain.get() || !self.queue.is_empty() || is_void(call) || overlaps(call) {
+            return Ok(false);
+        }
+        let signature = Signature::new(call, reduction.code());
+        board.enter(signature);
+        let executor = Executor::<true> { team: self, board, reduction, signature, spins: 0 };
+        self.conclude(board, plan, call, plan.run_blocking(&executor, call))
+    }
+
+    /// Ends one try at `call`. False if it must be tried again, with another algorithm.
+    #[inline(always)]
+    fn conclude(&self, board: &SharedBoard, plan: &Plan, call: &Call, outcome: Result) -> Result<bool> {
+        if let Err(error) = outcome {
+            return self.stumble(board, plan, error).map(|()| false);
+        }
+        board.leave();
+        self.arena.borrow_mut().reset(&self.context.spares);
+        self.count(plan, call);
+        Ok(true)
+    }
+
     /// Runs `call`, whose memory must be valid, as the team's only current call.
-    #[inline]
     pub async fn execute(
         &self,
         plan: &Plan,
@@ -24,7 +50,7 @@ impl State {
         if let Some(failure) = self.failure.get() {
             return Err(Error::Failed(format!("an earlier call on this communicator failed: {failure}")));
         }
-        if call.bytes == 0 && call.collective != Barrier && call.collective.has_size() {
+        if is_void(call) {
             return Ok(());
         }
         if let Some(gpu) = &self.gpu
@@ -34,7 +60,7 @@ impl State {
         }
         let Some(board) = &self.board else { return self.execute_alone(plan, call) };
         let signature = Signature::new(call, reduction.code());
-        let executor = Executor { team: self, board, reduction, signature, spins };
+        let executor = Executor::<false> { team: self, board, reduction: &reduction, signature, spins };
 
         let mut copies = SmallVec::new();
         let apart;
@@ -50,20 +76,14 @@ impl State {
                 plan = self.roster.selector.substitute(&Query::new(call, &reduction), self.refused.get());
             }
             board.enter(signature);
-            match plan.run(&executor, working).await {
-                Ok(()) => break,
-                Err(Error::Refused) => self.refuse(plan),
-                Err(error) => return Err(self.fail(error)),
+            let outcome = plan.run(&executor, working).await;
+            if outcome.is_ok() && matches!(call.collective, ReduceScatter | ReduceScatterBlock) {
+                executor.copy(call.output(), working.output());
             }
-            board.leave();
+            if self.conclude(board, plan, call, outcome)? {
+                return Ok(());
+            }
         }
-        board.leave();
-        if matches!(call.collective, ReduceScatter | ReduceScatterBlock) {
-            executor.copy(call.output(), working.output());
-        }
-        self.arena.borrow_mut().reset(&self.context.spares);
-        self.count(plan, call);
-        Ok(())
     }
 
     /// Runs `work` in place of an algorithm for `call`. The caller gives up on the team after an error.
@@ -76,7 +96,7 @@ impl State {
         let (board, signature) =
             (self.board.as_ref().expect("a rank alone"), Signature::new(call, reduction.code()));
         board.enter(signature);
-        work(&Executor { team: self, board, reduction, signature, spins: 0 }).await?;
+        work(&Executor { team: self, board, reduction: &reduction, signature, spins: 0 }).await?;
         board.leave();
         self.arena.borrow_mut().reset(&self.context.spares);
         Ok(())
@@ -93,8 +113,15 @@ impl State {
 
     #[inline]
     pub fn count(&self, plan: &Plan, call: &Call) {
-        let is_part = || self.gpu.as_ref().is_some_and(|gpu| gpu.inner.get());
-        if self.context.report.is_on() && self.timing.get() != Timing::Meeting && !is_part() {
+        if self.context.report.is_on() {
+            self.add_to_report(plan, call);
+        }
+    }
+
+    #[cold]
+    fn add_to_report(&self, plan: &Plan, call: &Call) {
+        let is_part = self.gpu.as_ref().is_some_and(|gpu| gpu.inner.get());
+        if self.timing.get() != Timing::Meeting && !is_part {
             let sent = |blocks: Blocks| match call.collective {
                 Gatherv => blocks.get(0).len(),
                 _ => (0..self.roster.shape.ranks).map(|rank| blocks.get(rank).len()).sum(),
@@ -136,12 +163,19 @@ impl State {
         })
     }
 
+    /// Does without the algorithm from now on if it was refused, and gives up on the team after any other error.
     #[cold]
-    fn refuse(&self, plan: &Plan) {
+    fn stumble(&self, board: &SharedBoard, plan: &Plan, error: Error) -> Result {
+        if error != Error::Refused {
+            return Err(self.fail(error));
+        }
+        board.leave();
+        self.is_plain.set(false);
         self.refused.set(self.refused.get() | 1 << plan.algorithm as u8);
         self.context
             .report
             .fell_back(plan.algorithm.info().name, "the system refused it to a rank in mid-call");
+        Ok(())
     }
 
     /// Gives up on the team, so that its other ranks get an error instead of waiting.
@@ -159,6 +193,7 @@ impl State {
             ),
             other => other.to_string(),
         };
+        self.is_plain.set(false);
         if let Some(channel) = &self.channel {
             channel.borrow_mut().abandon(&why);
         }
@@ -169,10 +204,17 @@ impl State {
     }
 }
 
+/// Whether the call has nothing to do. A rank may not even bring such a call here.
+#[inline]
+pub(super) fn is_void(call: &Call) -> bool {
+    call.bytes == 0 && call.collective != Barrier && call.collective.has_size()
+}
+
 /// Whether the call is in place in a way that algorithms do not handle themselves.
 #[inline]
 fn overlaps(call: &Call) -> bool {
-    match (call.collective, call.send, call.recv) {
+    match (call.collective, &call.send, &call.recv) {
+        _ if call.collective < Alltoall => false,
         (ReduceScatter | ReduceScatterBlock, ..) => call.output().address() == call.input().address(),
         (Alltoall | Alltoallv | Alltoallw, Blocks::Even(send), Blocks::Even(recv)) => send == recv,
         (Alltoall | Alltoallv | Alltoallw, Blocks::Listed(send), Blocks::Listed(recv)) => send == recv,

@@ -150,6 +150,8 @@ impl Team {
         context.rosters.remember(&roster);
         Self(Arc::new(State {
             context: context.clone(),
+            is_plain: (channel.is_none() && gpu.is_none() && Timing::of(&roster.settings) == Timing::Off)
+                .into(),
             timing: Timing::of(&roster.settings).into(),
             roster,
             board,

@@ -41,6 +41,8 @@ pub(crate) struct State {
     pub arena: RefCell<Arena>,
     /// The algorithms, by number, whose facilities were refused in mid-call.
     refused: Cell<u64>,
+    /// Whether the team is on one node with no GPU, and nothing has been refused, has failed or is being timed.
+    is_plain: Cell<bool>,
     /// Why no further call can work.
     failure: OnceCell<String>,
     timing: Cell<timing::Timing>,
@@ -105,8 +107,18 @@ impl Team {
     /// # Safety
     /// `call` is as [`Call`] describes, on memory that is valid until the return, and `plan` came from
     /// [`plan`](Self::plan) for it. No other thread is in `run` or [`start`](Self::start) on this team.
-    #[inline]
     pub unsafe fn run(&self, plan: &Plan, call: &Call, reduction: Reduction) -> Result {
+        if self.0.execute_plain(plan, call, &reduction)? {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.run_any(plan, call, &reduction) }
+    }
+
+    /// # Safety
+    /// As for [`run`](Self::run).
+    #[inline(never)]
+    unsafe fn run_any(&self, plan: &Plan, call: &Call, &reduction: &Reduction) -> Result {
         let (team, context) = (&*self.0, &*self.0.context);
         if !team.queue.is_empty() {
             context.wait_until(|| if team.queue.is_empty() { Poll::Ready(()) } else { Poll::Pending });

@@ -10,7 +10,7 @@ use crate::*;
 impl Team {
     pub(crate) fn executor(&self) -> Executor<'_> {
         let (team, board) = (&*self.0, self.0.board.as_ref().unwrap());
-        Executor { team, board, reduction: Reduction::None, signature: Signature::default(), spins: 0 }
+        Executor { team, board, reduction: &Reduction::None, signature: Signature::default(), spins: 0 }
     }
 }
 

@@ -36,8 +36,7 @@ impl Team {
     /// As for [`run`](Self::run).
     #[cold]
     pub(super) unsafe fn run_timed(&self, plan: &Plan, call: &Call, reduction: Reduction) -> Result {
-        // A call of no bytes does nothing, and a rank may not even bring it here.
-        if call.bytes == 0 && call.collective != Collective::Barrier && call.collective.has_size() {
+        if super::call::is_void(call) {
             return Ok(());
         }
         let arrival = Instant::now();

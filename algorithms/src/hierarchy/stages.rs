@@ -63,7 +63,7 @@ pub async fn reduce<R: Rank>(
             let (own, to) = (operand(lane).chunk(index, piece), output.chunk(index, piece));
             let spare = if own == to { leaders.spare(piece)? } else { to };
             let theirs = async |member| packing.read(rank, member, first + index, own.len()).await;
-            fold(rank, (to, spare, own), theirs).await?;
+            fold(rank, to, spare, own, theirs).await?;
         }
         rank.release(first + index + 1);
     }

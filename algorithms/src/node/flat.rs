@@ -76,8 +76,8 @@ async fn reduce(board: &impl Board, call: &Call<'_>, readers: Range<usize>, size
         let step = first + index;
         if reads {
             let (to, own) = (output.chunk(index, size), input.chunk(index, size));
-            let theirs = async |member| board.read(member, step, own.len(), input.len()).await;
-            fold(board, (to, spare.unwrap_or(to), own), theirs).await?;
+            let theirs = move |member| board.read(member, step, own.len(), input.len());
+            fold(board, to, spare.unwrap_or(to), own, theirs).await?;
         }
         board.release(step + 1);
     }

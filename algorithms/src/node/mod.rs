@@ -2,6 +2,9 @@
 //!
 //! Each serves whole teams that live on one node, and can be one stage of a larger team's hierarchy:
 //! it then takes a call whose root and blocks are numbered by member.
+//!
+//! Closures here capture by `move`: a future that points into itself has its whole state kept in memory, which
+//! doubles the instructions of a small call.
 
 pub mod alone;
 pub mod chain;
@@ -30,25 +33,30 @@ fn on_one_node(shape: &Shape, order: Order, element: usize) -> Option<Limits> {
 /// The other members, starting after this one so that not all members turn to the same one at once.
 #[inline]
 fn others(board: &impl Board) -> impl Iterator<Item = usize> + Clone {
-    (board.member() + 1..board.members()).chain(0..board.member())
+    let (me, members) = (board.member(), board.members());
+    (me + 1..me + members).map(move |member| if member < members { member } else { member - members })
 }
 
 /// Sets `to` to the left fold of all members' operands: `own` for this one and `theirs(member)` for the rest.
-/// Partial results go to `spare`, which may be `to` unless that is `own`.
+/// Partial results go to `spare`, which is at least as long, and may be `to` unless that is `own`.
 #[inline]
-pub(crate) async fn fold(
+pub(crate) async fn fold<Theirs: Future<Output = Result<Span>>>(
     board: &impl Board,
-    (to, spare, own): (Span, Span, Span),
-    theirs: impl AsyncFn(usize) -> Result<Span>,
+    to: Span,
+    spare: Span,
+    own: Span,
+    theirs: impl Fn(usize) -> Theirs,
 ) -> Result {
     let (me, members) = (board.member(), board.members());
-    let mut partial = own;
+    let (mut partial, detour) = (own, spare.address().wrapping_sub(to.address()));
     for member in 0..members {
         let operand = if member == me { own } else { theirs(member).await? };
         if member == 0 {
             partial = operand;
         } else {
-            let result = if member + 1 == members { to } else { spare.part(0, to.len()) };
+            // Arithmetic, because a choice between two of the future's fields would keep them all in memory.
+            let result =
+                Span::new(to.address().wrapping_add(detour * usize::from(member + 1 < members)), to.len());
             board.reduce(result, partial, operand);
             partial = result;
         }

@@ -76,7 +76,9 @@ pub async fn run(board: &impl Board, call: &Call<'_>, _: &Parameters) -> Result 
     let mut posted = if call.collective == Scatter && me != call.root { chunks } else { 0 };
     for index in 0..chunks {
         while posted < chunks.min(index + AHEAD) {
-            packing.post(board, first + posted, |reader| call.send.get(reader).chunk(posted, piece)).await?;
+            packing
+                .post(board, first + posted, move |reader| call.send.get(reader).chunk(posted, piece))
+                .await?;
             posted += 1;
         }
         let (step, own) = (first + index, call.send.get(me).chunk(index, piece));
@@ -91,10 +93,7 @@ pub async fn run(board: &impl Board, call: &Call<'_>, _: &Parameters) -> Result 
                     board.copy(to, packing.read(board, member, step, to.len()).await?);
                 }
             }
-            _ => {
-                fold(board, (to, to, own), async |member| packing.read(board, member, step, to.len()).await)
-                    .await?
-            }
+            _ => fold(board, to, to, own, move |member| packing.read(board, member, step, to.len())).await?,
         }
         board.release(step + 1);
     }

@@ -20,9 +20,10 @@ pub const INFO: Info = Info {
 #[inline]
 pub async fn run(board: &impl Board, call: &Call<'_>, _: &Parameters) -> Result {
     let (me, rooted) = (board.member(), call.collective.is_rooted());
-    let outgoing = |to| (!rooted || me == call.root).then(|| call.send.get(to));
-    let incoming =
-        |from| if rooted { (from == call.root).then(|| call.output()) } else { Some(call.recv.get(from)) };
+    let outgoing = move |to| (!rooted || me == call.root).then(|| call.send.get(to));
+    let incoming = move |from| {
+        if rooted { (from == call.root).then(|| call.output()) } else { Some(call.recv.get(from)) }
+    };
     exchange(board, call, outgoing, incoming).await
 }
 
@@ -36,40 +37,40 @@ pub async fn exchange(
     incoming: impl Fn(usize) -> Option<Span>,
 ) -> Result {
     let (me, members) = (board.member(), board.members());
-    let wrap = |member: usize| if member >= members { member - members } else { member };
-    let chunks = |block: Option<Span>| block.map_or(0, |block| block.chunks(SLOT));
-    let rounds =
-        (0..members).map(|peer| chunks(outgoing(peer)).max(chunks(incoming(peer)))).fold(0, usize::max);
-    let turns =
-        || (0..rounds).flat_map(|round| (1..members).map(move |distance| (round, distance))).enumerate();
-    let steps = UNCOUNTED + members - 1;
-    let first = board.reserve(steps);
-
-    let mut posts = turns();
-    let mut post = async |count| -> Result {
-        for (turn, (round, distance)) in posts.by_ref().take(count) {
-            let reader = wrap(me + distance);
-            if let Some(block) = outgoing(reader).filter(|block| round < block.chunks(SLOT)) {
-                board.post(first + turn, block.chunk(round, SLOT), block.len(), reader..reader + 1).await?;
-            }
-        }
-        Ok(())
-    };
-    let own = incoming(me).zip(outgoing(me)).unwrap_or_default();
-    if members == 1 {
-        keep(board, call, me, own.0, own.1)?;
+    let wrap = move |member: usize| if member >= members { member - members } else { member };
+    let mut rounds = 0;
+    for member in 0..members {
+        let longest = outgoing(member).map_or(0, Span::len).max(incoming(member).map_or(0, Span::len));
+        rounds = rounds.max(longest.div_ceil(SLOT).max(1));
     }
-    for (turn, (round, distance)) in turns() {
-        post(if turn == 0 { AHEAD } else { 1 }).await?;
-        if distance == 1 {
-            keep(board, call, me, own.0.chunk(round, SLOT), own.1.chunk(round, SLOT))?;
+    let (turns, steps) = (rounds * (members - 1), UNCOUNTED + members - 1);
+    let first = board.reserve(steps);
+    let after =
+        move |(round, distance)| if distance + 1 < members { (round, distance + 1) } else { (round + 1, 1) };
+
+    let (own_to, own_from) = incoming(me).zip(outgoing(me)).unwrap_or_default();
+    if members == 1 {
+        keep(board, call, me, own_to, own_from)?;
+    }
+    let (mut posted, mut posting, mut reading) = (0, (0, 1), (0, 1));
+    for turn in 0..turns {
+        while posted < turns.min(turn + AHEAD) {
+            let (round, reader) = (posting.0, wrap(me + posting.1));
+            if let Some(block) = outgoing(reader).filter(|block| round < block.chunks(SLOT)) {
+                board.post(first + posted, block.chunk(round, SLOT), block.len(), reader..reader + 1).await?;
+            }
+            (posted, posting) = (posted + 1, after(posting));
         }
-        let writer = wrap(me + members - distance);
+        let (round, writer) = (reading.0, wrap(me + members - reading.1));
+        if reading.1 == 1 {
+            keep(board, call, me, own_to.chunk(round, SLOT), own_from.chunk(round, SLOT))?;
+        }
         if let Some(block) = incoming(writer).filter(|block| round < block.chunks(SLOT)) {
             let to = block.chunk(round, SLOT);
             board.copy(to, board.read(writer, first + turn, to.len(), block.len()).await?);
         }
         board.release(first + turn + 1);
+        reading = after(reading);
     }
     board.release(first + steps);
     Ok(())

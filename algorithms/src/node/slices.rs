@@ -33,7 +33,7 @@ pub async fn run(board: &impl Board, call: &Call<'_>, _: &Parameters) -> Result 
     let share = call.bytes.div_ceil(owners).next_multiple_of(call.element);
     let piece = call.whole(largest_piece(members.min(owners + 1)).min(share));
     let packing = Packing { piece, readers: owners, tally: call.bytes };
-    let slice = |vector: Span, round: usize, owner: usize| vector.chunk(round * owners + owner, piece);
+    let slice = move |vector: Span, round: usize, owner: usize| vector.chunk(round * owners + owner, piece);
     let collectors = if call.collective == Reduce { call.root..call.root + 1 } else { 0..members };
 
     let rounds = input.chunks(owners * piece);
@@ -44,13 +44,13 @@ pub async fn run(board: &impl Board, call: &Call<'_>, _: &Parameters) -> Result 
     for turn in 0..turns {
         let step = first + 2 * turn;
         if turn < rounds {
-            packing.post(board, step, |owner| slice(input, turn, owner)).await?;
+            packing.post(board, step, move |owner| slice(input, turn, owner)).await?;
         }
         if let Some(round) = round_at(turn, lag).filter(|_| me < owners) {
             let own = slice(input, round, me);
             let result = board.claim(step + 1, own.len()).await?;
-            let theirs = async |member| packing.read(board, member, first + 2 * round, own.len()).await;
-            fold(board, (result, result, own), theirs).await?;
+            let theirs = move |member| packing.read(board, member, first + 2 * round, own.len());
+            fold(board, result, result, own, theirs).await?;
             board.publish(step + 1, call.bytes, collectors.clone());
             if collectors.contains(&me) {
                 board.copy(slice(output, round, me), result);
