@@ -103,6 +103,7 @@ impl<const BLOCKS: bool> Executor<'_, BLOCKS> {
         step: Step,
     ) -> std::result::Result<(), Box<Error>> {
         let context = &self.team.context;
+        self.board.warm();
         context
             .wait_until(|| self.poll_members(missing, member, step, context.crowding.spins()))
             .map_err(Box::new)

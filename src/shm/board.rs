@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use tiercoll_algorithms::{Error, Result, SLOT, Signature, Span, Step, WINDOW};
+use tiercoll_kernels::prefetch;
 
 use super::copy::Stager;
 use super::layout::{self, INLINE, MEDIUM, SEGMENT, SKEW, Slot, lane_offset};
@@ -17,6 +18,9 @@ const FEW: usize = 16;
 
 /// More steps than any member lags by: 2²⁸ calls of uncounted size.
 const ERA: u64 = 1 << 60;
+
+/// The longest post whose successor is warmed. Warming a longer one would outlast the wait.
+const WARMED: usize = 8 << 10;
 
 /// What this rank knows of its team's board. One call uses it at a time.
 pub struct SharedBoard {
@@ -43,6 +47,8 @@ pub struct SharedBoard {
     /// The lane that the current call has borrowed.
     lane: Cell<Option<usize>>,
     stager: Stager,
+    /// Where cell 0 would have held the last payload, how far apart the cells' are, and its length.
+    to_warm: Cell<Option<(usize, usize, usize)>>,
     /// How often the current wait has been polled in vain, and when it last found each member alive.
     pub polls: Cell<u64>,
     pub(super) pulses: Box<[Cell<Option<Instant>>]>,
@@ -76,6 +82,7 @@ impl SharedBoard {
             readers: vec![Default::default(); ledger.members.len().div_ceil(64)].into(),
             lane: None.into(),
             stager: Stager::default(),
+            to_warm: None.into(),
             polls: 0.into(),
             pulses: vec![None.into(); ledger.members.len()].into(),
             shift: ledger.members[me].count(Step(0)),
@@ -173,16 +180,30 @@ impl SharedBoard {
         let (cell, base) = (cell_of(step), self.base);
         let address = if len <= INLINE {
             self.slot().cells[cell].inline.get() as usize
-        } else if len <= MEDIUM {
-            self.slot().medium.0.get() as usize + cell * MEDIUM
         } else {
-            assert!(len <= SLOT, "a post of {len} bytes");
-            let lane = self.lane.get().unwrap_or_else(|| self.pool.borrow_lane(&self.ledger));
-            self.lane.set(Some(lane));
-            base + lane_offset(lane) + SKEW + cell * SLOT
+            let (first, stride) = if len <= MEDIUM {
+                (self.slot().medium.0.get() as usize, MEDIUM)
+            } else {
+                assert!(len <= SLOT, "a post of {len} bytes");
+                let lane = self.lane.get().unwrap_or_else(|| self.pool.borrow_lane(&self.ledger));
+                self.lane.set(Some(lane));
+                (base + lane_offset(lane) + SKEW, SLOT)
+            };
+            self.to_warm.set((len <= WARMED && !self.stager.streams()).then_some((first, stride, len)));
+            first + cell * stride
         };
         self.cells[cell].set((step, (address - base) as u32));
         Span::new(address, len)
+    }
+
+    /// Takes the lines of the likely next post back from their readers, for a rank that has nothing else to do.
+    /// That post is guessed to be like the last, and to open the next call.
+    #[inline]
+    pub fn warm(&self) {
+        if let Some((first, stride, len)) = self.to_warm.take() {
+            let start = first + cell_of(self.next.get()) * stride;
+            (start..start + len).step_by(prefetch::LINE).for_each(prefetch::for_writing);
+        }
     }
 
     /// Copies into a claimed span that only other members will read.

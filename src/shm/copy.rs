@@ -116,6 +116,12 @@ pub struct Stager {
 }
 
 impl Stager {
+    /// Whether it is streaming.
+    #[inline]
+    pub fn streams(&self) -> bool {
+        self.score.get() > 0
+    }
+
     /// # Safety
     /// As for [`copy`].
     #[inline]
@@ -138,7 +144,7 @@ impl Stager {
             // Not a team's first posts, which wait for their pages.
             20 => self.plain.set((to.len(), timed(false))),
             21 if self.plain.get().0 == to.len() => self.judge(self.plain.get().1, timed(true)),
-            _ => go(self.score.get() > 0),
+            _ => go(self.streams()),
         }
     }
 
@@ -174,7 +180,7 @@ mod tests {
         let (stager, micros) = (Stager::default(), Duration::from_micros);
         let streams_after = |trials: &[(u64, u64)]| {
             trials.iter().for_each(|&(plain, streamed)| stager.judge(micros(plain), micros(streamed)));
-            stager.score.get() > 0
+            stager.streams()
         };
         assert!(!streams_after(&[(10, 9), (10, 9), (90, 9)]));
         assert!(streams_after(&[(20, 9); 5]));
