@@ -4,6 +4,7 @@ import pytest
 
 OPEN_MPI = ("ompi4", "ompi5")
 MPICH_FAMILY = ("mpich4", "mpich5", "mpich5-abi", "mvapich", "impi")
+DRIVE_NON_BLOCKING = (*OPEN_MPI, "mpich5", "mvapich")
 
 
 def each_mpi(*names: str) -> pytest.MarkDecorator:
@@ -21,5 +22,5 @@ def some_ranks(mpi: str) -> int:
 
 
 def may_leave(mpi: str) -> list[str]:
-    """The reasons for which a program that uses non-blocking calls may see some go to the host."""
-    return ["non-blocking"]
+    """The reason for which this MPI keeps all non-blocking and persistent calls, if it does."""
+    return [] if mpi in DRIVE_NON_BLOCKING else ["cannot drive tiercoll's non-blocking calls"]

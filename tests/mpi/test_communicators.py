@@ -1,0 +1,70 @@
+"""Communicators that tiercoll serves, or leaves to the host, on all ranks alike."""
+
+import shlex
+
+import pytest
+
+from bed import build
+from bed.jobs import UNDER_TIERCOLL
+from bed.layouts import Hosts, OneHost
+from bed.mpis import each_mpi, some_ranks
+from bed.report import calls
+
+
+@each_mpi()
+def test_the_info_key_switches_off_one_communicator(bed, mpi):
+    report = bed.scenarios("fallbacks.switched_off_by_info_key", OneHost(some_ranks(mpi)), mpi).report
+    assert (calls(report.left, "scan"), calls(report.served, "scan")) == (3, 5)
+    assert all("tiercoll_enable" in row.reason for row in report.left if row.collective == "scan")
+
+
+@each_mpi()
+def test_only_non_blocking_calls(bed, mpi):
+    report = bed.scenarios("fallbacks.only_non_blocking", OneHost(some_ranks(mpi)), mpi).report
+    assert calls(report.served + report.left, "scan") == 20
+
+
+@each_mpi()
+def test_merged_halves(bed, mpi):
+    report = bed.scenarios("fallbacks.merged_halves", OneHost(some_ranks(mpi)), mpi).report
+    assert calls(report.served, "scan") == 1
+
+
+@each_mpi("ompi4", "ompi5", "mpich5")
+@pytest.mark.parametrize("loader", [UNDER_TIERCOLL, ()], ids=["children-with-tiercoll", "children-without"])
+def test_spawned_and_merged(bed, mpi, loader):
+    command = [build.scenarios(mpi), "fallbacks.spawned"]
+    bare = ["env", "-u", "TIERCOLL_REPORT", "-u", "LD_PRELOAD", "-u", "OMPI_MCA_mca_base_component_path"]
+    child = f"#!/bin/sh\nexec {shlex.join(map(str, [*bare, *loader, *command]))}\n"
+    # Four processes share the cores, so none is bound to one; only TCP reaches between two jobs.
+    env = {
+        "OMPI_MCA_btl": "self,tcp",
+        "OMPI_MCA_btl_tcp_if_include": "lo",
+        "OMPI_MCA_mpi_yield_when_idle": "1",
+    }
+    report = bed.run(command, OneHost(3), mpi, env=env, files={"child": child}).was_healthy().report
+    assert calls(report.served, "allreduce") >= 1
+    assert calls(report.served + report.left, "scan") == 1
+
+
+@each_mpi("ompi5", "mpich5", "mvapich")
+def test_a_program_that_only_uses_a_session(bed, mpi):
+    report = bed.run([build.program(mpi, "sessions.c")], OneHost(2), mpi).was_healthy().report
+    assert calls(report.served + report.left, "scan") == 10
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("han", "ours"), [(100, 80), (80, 100)])
+def test_beside_the_hosts_own_hierarchy(bed, han, ours):
+    """Below han, tiercoll gets the calls that han makes on its own communicators."""
+    env = {"OMPI_MCA_coll_han_priority": str(han), "OMPI_MCA_coll_tiercoll_priority": str(ours)}
+    report = bed.scenarios("placement.reduce_around_2_kib", Hosts((4, 4, 4, 4)), env=env).report
+    assert calls(report.served, "reduce") >= 50
+
+
+def test_with_no_component_to_fall_back_on(bed):
+    """Open MPI then has no collectives, and must be the one to say so."""
+    command = [build.scenarios("ompi4"), "placement.reduce_around_2_kib"]
+    outcome = bed.run(command, OneHost(2), env={"OMPI_MCA_coll": "tiercoll,self"})
+    assert "Signal" not in outcome.stderr
+    assert "MPI_INIT" in outcome.stderr
