@@ -2,19 +2,18 @@
 
 use std::cell::UnsafeCell;
 use std::ffi::{CStr, c_int};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tiercoll::transport::Channel;
-use tiercoll::{Bootstrap, Call, Collective, Error, Plan, Query, Reason, Reduction, Settings, Team};
+use tiercoll::{Bootstrap, Call, Collective, Plan, Query, Reason, Reduction, Settings, Team};
 
 use crate::link::{self, HostLink};
 use crate::packing::Direction;
 use crate::process::{context, separate_context};
-use crate::request::{Completion, Job, Persistent, Request};
+use crate::request::{Completion, Draft, Job, Persistent, Request};
 use crate::resolve::{Resolved, Resolver, Staging, Stop};
-use crate::{Arguments, Handle, Host, Result, host};
+use crate::{Arguments, Handle, Result, host};
 
 /// The info key that switches tiercoll off for one communicator.
 pub const ENABLE_KEY: &CStr = c"tiercoll_enable";
@@ -103,81 +102,86 @@ impl Communicator {
     /// collective call on the communicator.
     #[inline(always)]
     pub unsafe fn run(&self, arguments: &Arguments, allgather: Allgather) -> Outcome {
-        let (host, mut bytes) = (host(), 0);
-        // SAFETY: the caller's promises, here and below.
-        let result = guarded(
-            #[inline(always)]
-            || unsafe {
-                let state = &mut *self.state.get();
-                self.admit(state)?;
-                let resolved =
-                    self.resolver(host, state.rank, state.ranks, &mut state.staging).resolve(arguments)?;
-                bytes = resolved.bytes;
-                if resolved.is_empty() {
-                    return Ok(());
-                }
-                let team = self.team(&mut state.team, (state.rank, state.ranks), allgather)?;
-                let staging = &state.staging;
-                let (call, reduction) = (resolved.call(staging), resolved.reduction(staging));
-                let (plan, plain) = (team.plan(&Query::new(&call, &reduction))?, staging.is_plain());
-                if !plain {
-                    staging.convert(Direction::Pack, self.handle)?;
-                }
-                run_on(team, plan, &call, reduction)?;
-                if !plain {
-                    staging.convert(Direction::Unpack, self.handle)?;
-                }
-                Ok(())
-            },
-        );
-        // SAFETY: the closure's borrow has ended.
-        let staging = unsafe { &mut (*self.state.get()).staging };
-        if !staging.is_plain() {
-            staging.clear();
+        let mut bytes = 0;
+        // SAFETY: the caller's promises.
+        let state = unsafe { &mut *self.state.get() };
+        // SAFETY: as above.
+        let result = unsafe { self.try_run(state, arguments, allgather, &mut bytes) };
+        if !state.staging.is_plain() {
+            state.staging.clear();
         }
-        match result {
-            Ok(()) => Outcome::Served(()),
-            Err(stop) => conclude(stop, arguments.collective, bytes),
+        result.map_or_else(|stop| conclude(stop, arguments.collective, bytes), Outcome::Served)
+    }
+
+    /// The body of [`run`](Self::run). It sets `bytes` for the report as soon as it knows the call's size.
+    #[inline(always)]
+    unsafe fn try_run(
+        &self,
+        state: &mut State,
+        arguments: &Arguments,
+        allgather: Allgather,
+        bytes: &mut usize,
+    ) -> Result<(), Stop> {
+        let place = self.admit(state)?;
+        // SAFETY: the caller's promises.
+        unsafe {
+            let resolved = self.resolver(place, &mut state.staging).resolve(arguments)?;
+            *bytes = resolved.bytes;
+            if resolved.is_empty() {
+                return Ok(());
+            }
+            let (team, staging) = (self.team(&mut state.team, place, allgather)?, &state.staging);
+            let (call, reduction) = (resolved.call(staging), resolved.reduction(staging));
+            let (plan, plain) = (team.plan(&Query::new(&call, &reduction))?, staging.is_plain());
+            if !plain {
+                staging.convert(Direction::Pack, self.handle)?;
+            }
+            run_on(team, plan, &call, reduction)?;
+            if !plain {
+                staging.convert(Direction::Unpack, self.handle)?;
+            }
         }
+        Ok(())
     }
 
     /// Readies a non-blocking call, which the plugin then starts with its own request.
     ///
     /// # Safety
     /// As for [`run`](Self::run), until the result is started.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn prepare(&self, arguments: &Arguments, completion: Completion) -> Outcome<Request<'_>> {
-        if host().shell.lacks_progress_hook().is_some() && !context().report.is_on() {
+        // Such a call is resolved only to count its bytes.
+        if host().unhooked.is_some() && !context().report.is_on() {
             return Outcome::Host;
         }
         let mut bytes = 0;
-        // SAFETY: the caller's promises, here and below.
-        let result = guarded(
-            #[inline(always)]
-            || unsafe {
-                let state = &mut *self.state.get();
-                self.admit(state)?;
-                let mut job = spare_job(&mut state.jobs);
-                let place = (state.rank, state.ranks);
-                let resolved = self.fill(&mut job, place, arguments)?;
-                bytes = resolved.bytes;
-                if resolved.is_empty() {
-                    return Ok(Request { work: None, completion, spares: None });
-                }
-                // Set-up would wait for the other ranks, which a non-blocking call may not do.
-                if state.team.is_none() && state.ranks > 1 {
-                    return Err(
-                        "a non-blocking call came before the communicator's first blocking one".into()
-                    );
-                }
-                let team =
-                    self.team(&mut state.team, place, &|_, _| unreachable!("one rank exchanges nothing"))?;
-                let plan = Job::plan(&mut job, team, self.handle, resolved, completion)?;
-                let spares = Some(&mut state.jobs).filter(|jobs| jobs.len() < SPARE_JOBS);
-                Ok(Request { work: Some((team, plan, job)), completion, spares })
-            },
-        );
+        // SAFETY: the caller's promises.
+        let result = unsafe { self.try_prepare(arguments, completion, &mut bytes) };
         result.map_or_else(|stop| conclude(stop, arguments.collective, bytes), Outcome::Served)
+    }
+
+    unsafe fn try_prepare(
+        &self,
+        arguments: &Arguments,
+        completion: Completion,
+        bytes: &mut usize,
+    ) -> Result<Request<'_>, Stop> {
+        // SAFETY: the caller's promises.
+        let state = unsafe { &mut *self.state.get() };
+        let (place, mut job) = (self.admit(state)?, Draft::from_spares(&mut state.jobs));
+        // SAFETY: as above.
+        let Some(resolved) = unsafe { self.fill(&mut job, place, arguments, bytes) }? else {
+            return Ok(Request { work: None, completion, spares: None });
+        };
+        // Set-up would wait for the other ranks, which a non-blocking call may not do.
+        if state.team.is_none() && state.ranks > 1 {
+            return Err("a non-blocking call came before the communicator's first blocking one".into());
+        }
+        let team = self.team(&mut state.team, place, &|_, _| unreachable!("one rank exchanges nothing"))?;
+        let plan = job.plan(resolved, team)?;
+        let job = job.finish(self.handle, resolved, completion, false)?;
+        let spares = Some(&mut state.jobs).filter(|jobs| jobs.len() < SPARE_JOBS);
+        Ok(Request { work: Some((team, plan, job)), completion, spares })
     }
 
     /// Makes a persistent request. It gets a team of its own, since ranks may start such requests in different
@@ -185,7 +189,6 @@ impl Communicator {
     ///
     /// # Safety
     /// As for [`run`](Self::run).
-    #[inline(never)]
     pub unsafe fn persist(
         &self,
         arguments: &Arguments,
@@ -193,59 +196,55 @@ impl Communicator {
         completion: Completion,
     ) -> Outcome<Persistent> {
         let mut bytes = 0;
-        // SAFETY: the caller's promises, here and below.
-        let result = guarded(|| unsafe {
-            let state = &mut *self.state.get();
-            self.admit(state)?;
-            let (mut job, place) = (Arc::<Job>::default(), (state.rank, state.ranks));
-            let resolved = self.fill(&mut job, place, arguments)?;
-            bytes = resolved.bytes;
-            if resolved.is_empty() {
-                return Ok(Persistent { work: None, completion });
-            }
+        let mut work = || -> Result<_, Stop> {
+            // SAFETY: the caller's promises.
+            let state = unsafe { &mut *self.state.get() };
+            let (place, mut job) = (self.admit(state)?, Draft::default());
+            // SAFETY: as above.
+            let Some(resolved) = unsafe { self.fill(&mut job, place, arguments, &mut bytes) }? else {
+                return Ok(None);
+            };
             // Asking the communicator's own team first spares a set-up for a call that the rules leave out.
-            Job::query(&job, resolved, self.team(&mut state.team, place, allgather)?)?;
+            job.plan(resolved, self.team(&mut state.team, place, allgather)?)?;
             let team = self.join(place, allgather)?;
-            let plan = Job::plan(&mut job, &team, self.handle, resolved, completion)?;
-            Job::make_persistent(&mut job);
-            Ok(Persistent { work: Some((team, plan, job)), completion })
-        });
-        result.map_or_else(|stop| conclude(stop, arguments.collective, bytes), Outcome::Served)
+            let plan = job.plan(resolved, &team)?;
+            Ok(Some((team, plan, job.finish(self.handle, resolved, completion, true)?)))
+        };
+        match work() {
+            Ok(work) => Outcome::Served(Persistent { work, completion }),
+            Err(stop) => conclude(stop, arguments.collective, bytes),
+        }
     }
 
-    /// Resolves a call that does not block into `job`, which nothing else holds.
-    #[inline(always)]
+    /// Resolves a call that does not block into `job`, and sets `bytes`. `None` if there is nothing to do.
     unsafe fn fill(
         &self,
-        job: &mut Arc<Job>,
+        job: &mut Draft,
         place: (usize, usize),
         arguments: &Arguments,
-    ) -> Result<Resolved, Stop> {
-        let host = host();
+        bytes: &mut usize,
+    ) -> Result<Option<Resolved>, Stop> {
         // SAFETY: the caller's promise.
-        let resolved =
-            unsafe { self.resolver(host, place.0, place.1, Job::staging(job)).resolve(arguments) }?;
-        host.shell.lacks_progress_hook().map_or(Ok(resolved), |reason| Err(reason.into()))
+        let resolved = unsafe { self.resolver(place, job.staging()).resolve(arguments) }?;
+        *bytes = resolved.bytes;
+        host().unhooked.map_or(Ok(Some(resolved).filter(|it| !it.is_empty())), |reason| Err(reason.into()))
     }
 
     #[inline(always)]
-    fn resolver<'a>(
-        &self,
-        host: &'a Host,
-        rank: usize,
-        ranks: usize,
-        staging: &'a mut Staging,
-    ) -> Resolver<'a> {
-        Resolver { host, communicator: self.handle, rank, ranks, staging }
+    fn resolver<'a>(&self, (rank, ranks): (usize, usize), staging: &'a mut Staging) -> Resolver<'a> {
+        Resolver { host: host(), communicator: self.handle, rank, ranks, staging }
     }
 
-    /// Checks that the communicator is one to serve.
+    /// Checks that the communicator is one to serve, and gives this process's rank and the number of ranks.
     #[inline(always)]
-    fn admit(&self, state: &mut State) -> Result<(), Reason> {
+    fn admit(&self, state: &mut State) -> Result<(usize, usize), Reason> {
         if !self.enabled.load(Relaxed) {
             return Err("switched off by the info key tiercoll_enable");
         }
-        if state.ranks == 0 { self.introduce(state) } else { Ok(()) }
+        if state.ranks == 0 {
+            self.introduce(state)?;
+        }
+        Ok((state.rank, state.ranks))
     }
 
     #[cold]
@@ -307,22 +306,6 @@ impl Communicator {
 unsafe fn run_on(team: &Team, plan: &Plan, call: &Call, reduction: Reduction) -> Result {
     // SAFETY: the caller's promises.
     unsafe { team.run(plan, call, reduction) }
-}
-
-/// A job that nothing else holds.
-#[inline]
-fn spare_job(jobs: &mut Vec<Arc<Job>>) -> Arc<Job> {
-    match jobs.iter().position(|job| Arc::strong_count(job) == 1) {
-        Some(index) => jobs.swap_remove(index),
-        None => Arc::default(),
-    }
-}
-
-/// Turns a panic, which has printed its own message, into a failure.
-#[inline(always)]
-fn guarded<T>(work: impl FnOnce() -> Result<T, Stop>) -> Result<T, Stop> {
-    catch_unwind(AssertUnwindSafe(work))
-        .unwrap_or_else(|_| Err(Error::Failed("an internal error".into()).into()))
 }
 
 #[cold]

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::sync::OnceLock;
 
-use tiercoll::{Element, Error};
+use tiercoll::{Element, Error, Reason};
 
 use crate::abi::{DATATYPES, OPERATIONS, Predefined};
 use crate::{Family, Handle, Library, Result, operator};
@@ -126,11 +126,6 @@ pub trait Shell: Sync {
     fn parameter(&self, _name: &str) -> Option<String> {
         None
     }
-
-    /// Why the program's non-blocking calls cannot be served, if they cannot.
-    fn lacks_progress_hook(&self) -> Option<tiercoll::Reason> {
-        None
-    }
 }
 
 /// The host.
@@ -147,6 +142,8 @@ pub struct Host {
     pub null_info: Handle,
     pub(crate) open_mpi: OpenMpi,
     pub(crate) shell: &'static dyn Shell,
+    /// Why the program's non-blocking calls cannot be served, if they cannot.
+    pub(crate) unhooked: Option<Reason>,
     /// `MPI_COMM_WORLD`.
     pub world: Handle,
     pub(crate) packed: Handle,
@@ -167,11 +164,14 @@ pub fn host() -> &'static Host {
 
 impl Host {
     /// Finds the host's functions and constants. It calls nothing that needs MPI to be initialised.
-    pub fn attach(shell: &'static dyn Shell) -> Result<&'static Self, String> {
+    ///
+    /// `unhooked` is the reason to give if the plugin cannot have the host advance non-blocking calls.
+    pub fn attach(shell: &'static dyn Shell, unhooked: Option<Reason>) -> Result<&'static Self, String> {
         let library = Library::get()?;
         let host = Self {
             library,
             shell,
+            unhooked,
             mpi: Mpi::load(library)?,
             open_mpi: OpenMpi::load(library)?,
             byte: Predefined::BYTE.handle(library),

@@ -3,6 +3,9 @@
 //! A plugin turns a call's C parameters into [`Arguments`] with [`collectives!`] and gives them to its
 //! [`Communicator`], which resolves them to packed bytes and runs the engine, or answers [`Outcome::Host`].
 //! Nothing here needs an MPI at build time: the host's functions and constants are found in the process.
+//!
+//! Every entry point is `extern "C"`, so a panic ends the process with its message and never unwinds into the host.
+//! An error code would leave the other ranks waiting.
 
 mod abi;
 mod arguments;

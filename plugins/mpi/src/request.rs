@@ -3,11 +3,12 @@
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
 use std::sync::Arc;
+use std::sync::atomic::{Ordering::Acquire, fence};
 
 use tiercoll::{Call, Operation, Plan, Query, Reason, Reduction, Team};
 
 use crate::packing::Direction;
-use crate::resolve::{Resolved, Staging, Stop};
+use crate::resolve::{Resolved, Staging};
 use crate::{Handle, Kept, Result, host};
 
 /// A plugin's function that completes one of its requests, given its word for it and an MPI error code.
@@ -34,49 +35,61 @@ struct Details {
     token: usize,
 }
 
-impl Job {
+/// A job that nothing else holds, while it is made ready.
+#[derive(Default)]
+pub(crate) struct Draft(Arc<Job>);
+
+impl Draft {
+    /// Takes one of `spares` that the engine is done with, or makes a new job.
     #[inline]
-    fn details(job: &mut Arc<Self>) -> &mut Details {
-        Arc::get_mut(job).expect("a job is shared only once it starts").0.get_mut()
+    pub fn from_spares(spares: &mut Vec<Arc<Job>>) -> Self {
+        let done = spares.iter().position(|job| Arc::strong_count(job) == 1);
+        // It pairs with the release by which the engine dropped its reference.
+        fence(Acquire);
+        Self(done.map_or_else(Arc::default, |index| spares.swap_remove(index)))
     }
 
     #[inline]
-    pub fn staging(job: &mut Arc<Self>) -> &mut Staging {
-        &mut Self::details(job).staging
+    fn details(&mut self) -> &mut Details {
+        // SAFETY: this is the job's only reference.
+        unsafe { &mut *self.0.0.get() }
     }
 
-    pub fn make_persistent(job: &mut Arc<Self>) {
-        Self::details(job).persistent = true;
+    #[inline]
+    pub fn staging(&mut self) -> &mut Staging {
+        &mut self.details().staging
     }
 
     /// The plan that `team` has for the call that was resolved into this job.
     #[inline]
-    pub fn query(&self, resolved: Resolved, team: &Team) -> Result<Plan, Reason> {
-        // SAFETY: the job has not started, so no other thread has it.
-        let staging = unsafe { &(*self.0.get()).staging };
+    pub fn plan(&mut self, resolved: Resolved, team: &Team) -> Result<Plan, Reason> {
+        let staging = self.staging();
         team.plan(&Query::new(&resolved.call(staging), &resolved.reduction(staging))).copied()
     }
 
-    /// Plans the call, and keeps the objects that the program may free before it ends.
+    /// The job, which now keeps the objects that the program may free before it ends.
     #[inline]
-    pub fn plan(
-        job: &mut Arc<Self>,
-        team: &Team,
+    pub fn finish(
+        mut self,
         communicator: Handle,
         resolved: Resolved,
         completion: Completion,
-    ) -> Result<Plan, Stop> {
-        let (plan, details) = (job.query(resolved, team)?, Self::details(job));
-        (details.planned, details.communicator) = (Some((resolved, completion)), communicator);
+        persistent: bool,
+    ) -> Result<Arc<Job>> {
+        let details = self.details();
+        details.planned = Some((resolved, completion));
+        (details.communicator, details.persistent) = (communicator, persistent);
         if !details.staging.is_plain() {
             for object in details.staging.objects(communicator) {
                 let kept = host().shell.keep(object).map_err(|code| host().failure("keeping a handle", code));
                 details.kept.push(kept?);
             }
         }
-        Ok(plan)
+        Ok(self.0)
     }
+}
 
+impl Job {
     /// Starts the job, which is not under way, on buffers that stay valid until it completes.
     unsafe fn start(self: Arc<Self>, team: &Team, plan: &Plan, token: usize) {
         // SAFETY: the caller's promises, and the job keeps its types.

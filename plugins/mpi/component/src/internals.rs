@@ -59,7 +59,7 @@ impl Internals {
             let library = Library::get()?;
             let internals = Self::find(library)?;
             slots::locate_bindings(library)?;
-            Host::attach(&OpenMpi)?;
+            Host::attach(&OpenMpi, None)?;
             INTERNALS.get_or_init(|| internals);
         }
         for class in [internals().module, internals().request] {

@@ -88,11 +88,11 @@ unsafe extern "C" fn enable(module: usize, communicator: Handle) -> c_int {
         for (slot, function) in slots::entries().into_iter().enumerate() {
             let entry = (*table)[slot];
             if entry.function != 0 {
-                object::retain(entry.module);
                 ours.beneath[slot].set(entry);
                 (*(module as *mut Base)).slots[slot] = function as usize;
             }
         }
+        ours.references().for_each(|(module, count)| object::adjust(module, count));
         ENABLING.set(module);
         let subscribe = internals().functions.opal_infosubscribe_subscribe;
         subscribe(communicator, ENABLE_KEY.as_ptr(), c"true".as_ptr(), follow_key);
@@ -123,8 +123,9 @@ unsafe extern "C" fn follow_key(
 unsafe extern "C" fn destruct(module: usize) {
     // SAFETY: the host calls this once, on our module, which owns these references.
     unsafe {
-        for entry in Module::of(module).beneath.iter().map(Cell::get).filter(|entry| entry.module != 0) {
-            object::release(entry.module);
+        for (beneath, count) in Module::of(module).references() {
+            object::adjust(beneath, 1 - count);
+            object::release(beneath);
         }
         ((module + PRIVATE) as *mut Module).drop_in_place();
     }
@@ -136,6 +137,12 @@ impl Module {
     pub unsafe fn of<'a>(module: usize) -> &'a Self {
         // SAFETY: the caller's promise.
         unsafe { &*((module + PRIVATE) as *const Self) }
+    }
+
+    /// The modules beneath us and how many slots they have, a run at a time: atomic counting is slow.
+    fn references(&self) -> impl Iterator<Item = (usize, i32)> {
+        let runs = self.beneath.chunk_by(|one, next| one.get().module == next.get().module);
+        runs.map(|run| (run[0].get().module, run.len() as i32)).filter(|&(module, _)| module != 0)
     }
 
     /// Passes a call on to the module beneath us in `slot`.

@@ -51,10 +51,16 @@ pub unsafe fn construct(memory: usize, class: *const Class) {
     }
 }
 
+/// Changes the count of a live object's references by `change`, which leaves at least one.
+pub unsafe fn adjust(object: usize, change: i32) {
+    // SAFETY: the caller's promise.
+    unsafe { &*(object as *const Header) }.references.fetch_add(change, Relaxed);
+}
+
 /// Adds a reference to a live object.
 pub unsafe fn retain(object: usize) {
     // SAFETY: the caller's promise.
-    unsafe { &*(object as *const Header) }.references.fetch_add(1, Relaxed);
+    unsafe { adjust(object, 1) }
 }
 
 /// Drops one of the caller's references. If it was the last, runs the destructors and says so.

@@ -12,7 +12,7 @@ use tiercoll_mpi::{Arguments, Communicator, Handle, HandleMap, Outcome, Persiste
 
 use crate::collectives::allgather;
 use crate::communicators::raise;
-use crate::requests::{complete, launch, raise_failure};
+use crate::requests::{complete, hurry, launch, raise_failure};
 use crate::shell::{free_request, functions, inactive_request};
 
 const REQUEST_NULL: u32 = 0x2c00_0000;
@@ -146,7 +146,12 @@ completing_many! {
     "Request_get_status_some"(done, indices, statuses)
 }
 
-intercept!("Wait", (request: *mut u32, status: usize), |real| completing(1, request, real));
+intercept!("Wait", (request: *mut u32, status: usize), |real| {
+    completing(1, request, || {
+        hurry(request);
+        real()
+    })
+});
 intercept!("Test", (request: *mut u32, flag: usize, status: usize), |real| completing(1, request, real));
 intercept!("Request_get_status", (request: Handle, flag: *mut c_int, status: usize), |real| {
     let mut holder = request as u32;

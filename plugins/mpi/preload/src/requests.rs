@@ -16,9 +16,13 @@ use crate::shell::functions;
 const STREAM_NULL: c_int = 0x3c00_0000;
 const ASYNC_NO_PROGRESS: c_int = 0;
 const ASYNC_DONE: c_int = 1;
+/// How many polls a wait makes before it enters the host.
+const HURRY: u32 = 64;
 
 /// Twice the number of calls under way, plus 1 while the hook is registered.
 static UNDER_WAY: AtomicUsize = AtomicUsize::new(0);
+/// The request that was started last, until it completes.
+static LATEST: AtomicUsize = AtomicUsize::new(0);
 /// Whether any request has ever failed.
 static ANY_FAILED: AtomicBool = AtomicBool::new(false);
 
@@ -65,6 +69,7 @@ pub fn launch(communicator: Handle, start: impl FnOnce(usize)) -> Result<u32, c_
         return Err(code);
     }
     ticket.request.store(request, Relaxed);
+    LATEST.store(request, Relaxed);
     UNDER_WAY.fetch_add(2, AcqRel);
     start(Arc::into_raw(ticket) as usize);
     let needs_hook = |count: usize| (count != 0 && count & 1 == 0).then_some(count | 1);
@@ -83,8 +88,26 @@ pub unsafe fn complete(token: usize, code: c_int) {
     unsafe {
         let ticket = Arc::from_raw(token as *const Ticket);
         ticket.code.store(code, Relaxed);
+        let request = ticket.request.load(Relaxed);
+        if LATEST.load(Relaxed) == request {
+            LATEST.store(0, Relaxed);
+        }
         UNDER_WAY.fetch_sub(2, AcqRel);
-        (functions().MPI_Grequest_complete)(ticket.request.load(Relaxed));
+        (functions().MPI_Grequest_complete)(request);
+    }
+}
+
+/// Before a wait for `request`, gives the latest call a moment to complete: one turn of the host's progress engine
+/// takes longer than a small call does.
+#[inline]
+pub unsafe fn hurry(request: *const u32) {
+    for _ in 0..HURRY {
+        let latest = LATEST.load(Relaxed);
+        // SAFETY: the caller passes null or the address of a request.
+        if latest == 0 || unsafe { request.as_ref() } != Some(&(latest as u32)) {
+            break;
+        }
+        tiercoll_mpi::progress();
     }
 }
 

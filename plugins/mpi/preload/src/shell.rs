@@ -6,9 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 
-use tiercoll_mpi::{
-    Family, Handle, Host, Kept, LazyHandle, Library, Object, Reason, Shell, Status, host, say,
-};
+use tiercoll_mpi::{Family, Handle, Host, Kept, LazyHandle, Library, Object, Shell, Status, host, say};
 
 tiercoll_mpi::functions! {
     /// The host's functions that the front end does not use.
@@ -58,8 +56,15 @@ pub fn functions() -> &'static Functions {
 
 fn attach() -> Option<Functions> {
     let attached = Library::get().and_then(|library| {
-        let functions = (!component_serves(library)).then(|| Functions::load(library)).transpose()?;
-        Host::attach(&Preload).map(|_| functions)
+        if component_serves(library) {
+            return Ok(None);
+        }
+        let functions = Functions::load(library)?;
+        let hooked = library.family == Family::Mpich
+            && functions.MPIX_Async_start.is_some()
+            && functions.MPIX_Request_is_complete.is_some();
+        Host::attach(&Preload, (!hooked).then_some("this MPI cannot drive tiercoll's non-blocking calls"))?;
+        Ok(Some(functions))
     });
     attached.inspect_err(|why| say(format_args!("not in use: {why}"))).ok().flatten()
 }
@@ -135,14 +140,6 @@ impl Shell for Preload {
 
     fn may_span_jobs(&self) -> bool {
         MERGED.load(Relaxed)
-    }
-
-    #[inline]
-    fn lacks_progress_hook(&self) -> Option<Reason> {
-        let functions = functions();
-        let hooked = functions.MPIX_Async_start.is_some() && functions.MPIX_Request_is_complete.is_some();
-        (!hooked || host().family() != Family::Mpich)
-            .then_some("this MPI cannot drive tiercoll's non-blocking calls")
     }
 }
 
