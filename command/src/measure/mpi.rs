@@ -111,7 +111,7 @@ impl Mpi {
         // SAFETY: no other thread reads the environment yet.
         unsafe { std::env::set_var("OMPI_MCA_coll_tiercoll_priority", "-1") };
         load(path)?;
-        let host = Host::attach(&Bare)?;
+        let host = Host::attach(&Bare, None)?;
         let (functions, [mut rank, mut ranks]) = (Functions::load(host.library)?, [0; 2]);
         // SAFETY: MPI allows null arguments here, and the other pointers are to `int`s.
         unsafe {

@@ -60,6 +60,8 @@ pub(crate) struct HostLink {
     transfers: Vec<Option<Transfer>>,
     vacant: Vec<usize>,
     polls: u32,
+    /// Whether messages may be left unmatched, which makes it a fatal error in MPICH to free the communicator.
+    abandoned: bool,
 }
 
 impl HostLink {
@@ -93,7 +95,16 @@ impl HostLink {
         OPEN.fetch_add(1, Relaxed);
         // SAFETY: the attribute is the address of an `int`.
         let tags = Tags::new(if found == 0 { 0 } else { unsafe { *(bound as *const c_int) } }, ranks);
-        Ok(Self { communicator, rank, ranks, tags, transfers: Vec::new(), vacant: Vec::new(), polls: 0 })
+        Ok(Self {
+            communicator,
+            rank,
+            ranks,
+            tags,
+            transfers: Vec::new(),
+            vacant: Vec::new(),
+            polls: 0,
+            abandoned: false,
+        })
     }
 
     /// Starts a transfer on a span that stays valid until it ends.
@@ -254,6 +265,7 @@ impl Channel for HostLink {
 
     fn abandon(&mut self, _: &str) {
         let (host, communicator, started) = (host(), self.communicator, Instant::now());
+        self.abandoned = true;
         let mut transfers: Vec<Transfer> = self.transfers.drain(..).flatten().collect();
         // SAFETY: the requests are ours and alive, and the new messages have no buffer.
         unsafe {
@@ -289,6 +301,8 @@ impl Channel for HostLink {
 
 impl Drop for HostLink {
     fn drop(&mut self) {
-        RETIRED.lock().unwrap().push(self.communicator);
+        if !self.abandoned {
+            RETIRED.lock().unwrap().push(self.communicator);
+        }
     }
 }
