@@ -12,6 +12,7 @@ use crate::internals::internals;
 use crate::module::Module;
 use crate::object;
 
+const POINT_TO_POINT: c_int = 0;
 const COLLECTIVE: c_int = 4;
 const PENDING: usize = 0;
 const COMPLETED: usize = 1;
@@ -94,7 +95,7 @@ impl HostRequest {
     unsafe fn activate(request: *mut Self) {
         // SAFETY: no other thread uses an inactive request. The host's completion drops this reference.
         unsafe {
-            ((*request).state, (*request).status.error) = (ACTIVE, 0);
+            ((*request).kind, (*request).state, (*request).status.error) = (COLLECTIVE, ACTIVE, 0);
             (*request).complete.store(PENDING, Relaxed);
             object::retain(request as usize);
         }
@@ -142,7 +143,11 @@ unsafe fn complete(request: usize, code: c_int) {
     // SAFETY: the request is active. This function, unlike the inline one that it wraps, is exported: it completes
     // any request, wakes its waiter and drops a reference.
     unsafe {
-        (*(request as *mut HostRequest)).status.error = code;
+        let fields = request as *mut HostRequest;
+        if code != 0 {
+            // Open MPI 4.1 raises a collective request's error on the world, but this kind's on its communicator.
+            ((*fields).kind, (*fields).status.error) = (POINT_TO_POINT, code);
+        }
         (internals().functions.ompi_grequest_complete)(request);
     }
 }
