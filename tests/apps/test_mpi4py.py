@@ -39,7 +39,7 @@ def runner():
 def test_collectives(bed, runner, mpi, ranks):
     env = {"PYTHONPATH": str(HOME / "wheel"), "MPI4PY_LIBMPI": str(LIBRARIES[mpi])}
     outcome = bed.run(
-        [sys.executable, runner, "--quiet", "--include", "test_cco"], OneHost(ranks), mpi, env=env
+        [sys.executable, runner, "--quiet", "-i", "test_cco"], OneHost(ranks), mpi, env=env
     ).succeeded()
     assert outcome.stderr.count("OK") == ranks, outcome.stderr
     assert {row.collective for row in outcome.report.served} == COLLECTIVES

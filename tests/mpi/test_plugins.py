@@ -1,0 +1,50 @@
+"""What is particular to the plugins: the ways to load them, packing, and error handlers."""
+
+import pytest
+
+from bed import build
+from bed.layouts import OneHost, VirtualNodes
+from bed.mpis import each_mpi
+from bed.report import COLLECTIVES, calls
+
+PLUGINS = build.TIERCOLL.parent
+COMPONENT = ["env", f"OMPI_MCA_mca_base_component_path={PLUGINS}/openmpi:SYSTEM_DEFAULT"]
+PRELOAD = ["env", f"LD_PRELOAD={PLUGINS}/libtiercoll_preload.so"]
+
+
+@each_mpi("ompi4", "ompi5")
+def test_bare_mca_parameters(bed, mpi):
+    command = [build.scenarios(mpi), "packing.gapless_but_out_of_order", "communicators.one_rank"]
+    env = {"OMPI_MCA_coll_tiercoll_rules": "bcast:@host"}
+    report = bed.run(command, OneHost(2), mpi, env=env, loader=COMPONENT).was_healthy().report
+    assert calls(report.left, "bcast") == 7
+    assert report.served
+
+
+@each_mpi("ompi4", "ompi5")
+def test_the_preload_library_under_open_mpi(bed, mpi):
+    command = [build.scenarios(mpi), "differential.all_modes"]
+    report = bed.run(command, OneHost(2), mpi, loader=PRELOAD).was_healthy().report
+    assert {row.collective for row in report.served} == COLLECTIVES
+    assert report.left
+    assert all("non-blocking" in row.reason for row in report.left)
+
+
+@each_mpi()
+def test_the_order_of_a_type_map(bed, mpi):
+    report = bed.scenarios("packing.gapless_but_out_of_order", OneHost(2), mpi).report
+    assert calls(report.served, "bcast") == 7
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("mpi", "layout"), [("ompi4", VirtualNodes("ab")), ("mpich5", OneHost(2))])
+def test_packing_past_2_gib(bed, mpi, layout):
+    assert calls(bed.scenarios("packing.one_element_past_2_gib", layout, mpi).report.served, "bcast") == 1
+
+
+@each_mpi("ompi4", "ompi5", "mpich5")
+@pytest.mark.parametrize("layout", [OneHost(2), VirtualNodes("ab")], ids=str)
+def test_errors_reach_the_communicators_handler(bed, mpi, layout):
+    outcome = bed.run([build.scenarios(mpi), "handlers"], layout, mpi).succeeded()
+    assert outcome.stdout.count("passed") == 3
+    assert outcome.report.served
