@@ -5,6 +5,8 @@ use std::ffi::c_int;
 use tiercoll_mpi::Side::{Adjacent, Even, Typed, Varying};
 use tiercoll_mpi::{Arguments, Collective, Communicator, Handle, Outcome, host};
 
+use crate::intercept::Symbol;
+use crate::narrow::{Arrays, Narrow, TOO_LARGE};
 use crate::shell::functions;
 use crate::{communicators, persistent, requests};
 
@@ -37,6 +39,27 @@ pub unsafe fn allgather(communicator: Handle, mine: &[u8], all: &mut [u8]) -> c_
     }
 }
 
+/// Within `intercept!`: `$real`, or where the host lacks that function, its `$plain` form on narrowed parameters.
+macro_rules! or_narrowed {
+    ($real:ident, $plain:expr, $variant:ident, $comm:ident, $($name:ident),*) => {
+        move || {
+            static PLAIN: Symbol = Symbol::new($plain);
+            if SYMBOL.find().is_some() {
+                return $real();
+            }
+            let mut arrays = Arrays::new($comm, Collective::$variant == Collective::ReduceScatter);
+            $(let Some($name) = $name.narrow(&mut arrays) else { return TOO_LARGE };)*
+            std::mem::transmute::<usize, unsafe extern "C" fn($(word!($name)),*) -> c_int>(PLAIN.host())($($name),*)
+        }
+    };
+}
+
+macro_rules! word {
+    ($name:ident) => {
+        usize
+    };
+}
+
 macro_rules! with_counts {
     ($count:ty, $suffix:literal, $variant:ident $blocking:literal $nonblocking:literal
         ($($name:ident: $type:ty),*) => ($($part:expr),*)) => {
@@ -44,10 +67,12 @@ macro_rules! with_counts {
             #[allow(dead_code, reason = "a barrier has no count")]
             type Count = $count;
             intercept!(concat!($blocking, $suffix), ($($name: $type,)* comm: Handle), |real| {
+                let real = or_narrowed!(real, $blocking, $variant, comm, $($name,)* comm);
                 let arguments = Arguments::new(Collective::$variant, $($part),*);
                 offer(comm, #[inline(always)] |it, handle| it.run(&arguments, &|mine, all| allgather(handle, mine, all)), real)
             });
             intercept!(concat!($nonblocking, $suffix), ($($name: $type,)* comm: Handle, out: *mut u32), |real| {
+                let real = or_narrowed!(real, $nonblocking, $variant, comm, $($name,)* comm, out);
                 let arguments = Arguments::new(Collective::$variant, $($part),*);
                 offer(comm, |it, handle| requests::start(it, handle, &arguments, out), real)
             });
@@ -55,6 +80,7 @@ macro_rules! with_counts {
                 concat!($blocking, "_init", $suffix),
                 ($($name: $type,)* comm: Handle, info: Handle, out: *mut u32),
                 |real| {
+                    let real = or_narrowed!(real, concat!($blocking, "_init"), $variant, comm, $($name,)* comm, info, out);
                     let arguments = Arguments::new(Collective::$variant, $($part),*);
                     offer(comm, |it, handle| persistent::make(it, handle, &arguments, out), real)
                 }

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tiercoll_mpi::{Communicator, ENABLE_KEY, Handle, HandleMap, LazyHandle, enables, host, never_copy};
 
+use crate::intercept::Symbol;
 use crate::shell::{MERGED, attached, functions};
 
 static COMMUNICATORS: HandleMap<Communicator, 256> = HandleMap::new();
@@ -121,7 +122,11 @@ unsafe fn follow(code: c_int, info: Handle, place: usize) -> c_int {
 intercept!("Comm_set_info", (comm: Handle, info: Handle), |real| follow(real(), info, &raw const comm as usize));
 intercept!("Comm_dup_with_info", (comm: Handle, info: Handle, new: usize), |real| follow(real(), info, new));
 intercept!("Comm_idup_with_info", (comm: Handle, info: Handle, new: usize, request: usize), |real| {
-    follow(real(), info, new)
+    // A program that probes for this function finds ours, even on a host from before MPI 4.
+    static PLAIN: Symbol = Symbol::new("Comm_idup");
+    type Plain = unsafe extern "C" fn(Handle, usize, usize) -> c_int;
+    let plain = || std::mem::transmute::<usize, Plain>(PLAIN.host())(comm, new, request);
+    follow(if SYMBOL.find().is_some() { real() } else { plain() }, info, new)
 });
 intercept!("Comm_split_type", (comm: Handle, kind: c_int, key: c_int, info: Handle, new: usize), |real| {
     follow(real(), info, new)

@@ -21,30 +21,42 @@ pub struct Symbol {
 
 impl Symbol {
     pub const fn new(name: &'static str) -> Self {
-        Self { name, host: AtomicUsize::new(0), profiler: AtomicUsize::new(UNKNOWN) }
+        Self { name, host: AtomicUsize::new(UNKNOWN), profiler: AtomicUsize::new(UNKNOWN) }
+    }
+
+    /// The host's definition, if it has one.
+    #[inline]
+    pub fn find(&self) -> Option<usize> {
+        match self.host.load(Relaxed) {
+            UNKNOWN => self.find_host(),
+            0 => None,
+            address => Some(address),
+        }
     }
 
     /// The host's definition, or a function that fails.
     #[inline]
     pub fn host(&self) -> usize {
-        match self.host.load(Relaxed) {
-            0 => self.find_host(),
-            address => address,
-        }
+        self.find().unwrap_or_else(|| self.missing())
     }
 
     #[cold]
-    fn find_host(&self) -> usize {
+    fn find_host(&self) -> Option<usize> {
+        // Open MPI 4.1 has the persistent collectives as an extension.
+        let address =
+            ["PMPI", "PMPIX"].iter().find_map(|it| Library::any_function(&format!("{it}_{}", self.name)));
+        self.host.store(address.unwrap_or(0), Relaxed);
+        address
+    }
+
+    #[cold]
+    fn missing(&self) -> usize {
         /// Gives a code that is an error in every ABI.
-        extern "C" fn missing() -> c_int {
+        extern "C" fn fail() -> c_int {
             16
         }
-        let Some(address) = Library::any_function(&format!("PMPI_{}", self.name)) else {
-            say(format_args!("the program called MPI_{}, which its MPI does not have", self.name));
-            return missing as *const () as usize;
-        };
-        self.host.store(address, Relaxed);
-        address
+        say(format_args!("the program called MPI_{}, which its MPI does not have", self.name));
+        fail as *const () as usize
     }
 
     /// A later profiler's definition, or 0.

@@ -7,6 +7,7 @@ mod intercept;
 mod collectives;
 mod communicators;
 mod lifetime;
+mod narrow;
 mod persistent;
 mod requests;
 mod shell;
