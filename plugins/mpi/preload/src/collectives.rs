@@ -103,3 +103,17 @@ macro_rules! entry_points {
 }
 
 tiercoll_mpi::collectives!(entry_points);
+
+/// Passes on calls whose parameters are all words or narrower.
+macro_rules! passed_on {
+    ($($name:literal ($($word:ident)*))*) => {$(intercept!($name, ($($word: usize),*), |real| real());)*};
+}
+
+// A program that finds some persistent collectives expects them all, and Open MPI 4.1 has these only as `MPIX_`.
+passed_on! {
+    "Neighbor_allgather_init"(from sent given to got taken comm info out)
+    "Neighbor_allgatherv_init"(from sent given to got at taken comm info out)
+    "Neighbor_alltoall_init"(from sent given to got taken comm info out)
+    "Neighbor_alltoallv_init"(from sent whence given to got at taken comm info out)
+    "Neighbor_alltoallw_init"(from sent whence given to got at taken comm info out)
+}
