@@ -4,7 +4,7 @@ import pytest
 
 from bed.jobs import LINKS
 from bed.layouts import Hosts, OneHost, VirtualNodes
-from bed.mpis import each_mpi, may_leave
+from bed.mpis import DRIVE_NON_BLOCKING, each_mpi
 from bed.report import COLLECTIVES
 
 full = pytest.mark.full
@@ -13,10 +13,15 @@ full = pytest.mark.full
 COLD = "before the communicator's first blocking one"
 
 
+def sequences_for(mpi):
+    """Where the MPI keeps non-blocking and persistent calls, they would test only its own faults."""
+    return "differential" if mpi in DRIVE_NON_BLOCKING else "differential.blocking"
+
+
 @each_mpi()
 def test_two_ranks(bed, mpi):
-    outcome = bed.scenarios("differential", OneHost(2), mpi, env={"ROUNDS": "600"})
-    outcome.report.assert_served(COLLECTIVES, but=[COLD, *may_leave(mpi)])
+    outcome = bed.scenarios(sequences_for(mpi), OneHost(2), mpi, env={"ROUNDS": "600"})
+    outcome.report.assert_served(COLLECTIVES, but=[COLD])
 
 
 @pytest.mark.parametrize("ranks", [1, 3, 4, pytest.param(7, marks=full), pytest.param(12, marks=full)])
@@ -46,5 +51,5 @@ def test_across_nodes(bed, seed, layout, link):
 @pytest.mark.parametrize("link", LINKS)
 @each_mpi("ompi5", "mpich4", "mpich5", "mpich5-abi", "mvapich", "impi")
 def test_across_nodes_of_other_mpis(bed, mpi, link):
-    outcome = bed.scenarios("differential", VirtualNodes("ab"), mpi, env=LINKS[link] | {"SEED": "31"})
-    outcome.report.assert_served(COLLECTIVES, link, but=[COLD, *may_leave(mpi)])
+    outcome = bed.scenarios(sequences_for(mpi), VirtualNodes("ab"), mpi, env=LINKS[link] | {"SEED": "31"})
+    outcome.report.assert_served(COLLECTIVES, link, but=[COLD])

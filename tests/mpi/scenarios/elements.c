@@ -79,6 +79,14 @@ MPI_Op handle_of(Operation operation) {
     return handles[operation];
 }
 
+void free_handles(void) {
+    for (int element = 0; element < ELEMENTS; element++)
+        for (int shape = PLAIN + 1; shape < SHAPES; shape++)
+            if (layouts[element][shape].elements) MPI_Type_free(&layouts[element][shape].type);
+    for (int i = 0; i < LENGTH(user_operations); i++)
+        if (user_operations[i]) MPI_Op_free(&user_operations[i]);
+}
+
 #define EACH_INTEGER(X) \
     X(INT8, int8_t) X(UINT16, uint16_t) X(INT32, int32_t) X(INT64, int64_t) X(UINT64, uint64_t)
 #define EACH_REAL(X) X(FLOAT32, float) X(FLOAT64, double)

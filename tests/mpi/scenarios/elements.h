@@ -40,6 +40,9 @@ static inline size_t offset_of(const Layout *layout, size_t index) {
 
 MPI_Op handle_of(Operation operation);
 
+/* Frees every type and operation made so far: MPICH complains at exit about any that are left. */
+void free_handles(void);
+
 /* Stores a value on which the operation is exact in any order of evaluation. */
 void store_random(Element element, Operation operation, uint64_t random, void *target);
 

@@ -1,5 +1,5 @@
 /* The scenarios' main program, and the helpers of harness.h. */
-#include "harness.h"
+#include "elements.h"
 #include <fcntl.h>
 #include <glob.h>
 #include <stdarg.h>
@@ -138,5 +138,6 @@ int main(int argc, char **argv) {
     EXPECT(provided >= wanted, "this MPI has no MPI_THREAD_MULTIPLE");
     for (int i = 1 + threads; i < argc; i++) run_matching(argv[i]);
     running = "finalization";
+    free_handles();
     return MPI_Finalize();
 }
