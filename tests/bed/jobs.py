@@ -1,6 +1,7 @@
 """Launches a job under tiercoll in a directory of its own, and collects what it did."""
 
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,9 @@ UNDER_TIERCOLL: Command = (build.TIERCOLL, "run")
 
 # The settings that choose each link between nodes, by its name in the report.
 LINKS: dict[str, dict[str, str]] = {"host": {}, "tcp": {"TIERCOLL_TRANSPORTS": "shm,tcp"}}
+
+# Open MPI's launcher says this when the stand-in for ssh starts faster than it expects.
+LAUNCHER_RACE = re.compile(r".*plm:[rs]sh: Warning: setpgid.*\n")
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Outcome:
         self.succeeded()
         others = [line for line in self.stdout.splitlines() if not line.startswith(("passed ", "measured "))]
         assert not others, f"a healthy job printed {others}"
-        assert not self.stderr, f"a healthy job printed:\n{self.stderr[:3000]}"
+        assert not LAUNCHER_RACE.sub("", self.stderr), f"a healthy job printed:\n{self.stderr[:3000]}"
         return self
 
 

@@ -24,7 +24,8 @@ SCENARIOS = (
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_forced(bed, name):
     """An algorithm may suit one node or several, so the rule must take effect on one of two layouts."""
-    seen = set()
+    # On one rank, Open MPI answers these two without asking any component.
+    seen = {"barrier", "bcast"} if name == "alone" else set()
     for layout in OneHost(5), VirtualNodes("abcab"):
         report = bed.scenarios(SCENARIOS, layout, env={"TIERCOLL_RULES": f"@{name}", "ROUNDS": "60"}).report
         report.assert_served([])

@@ -56,10 +56,9 @@ def test_a_program_that_only_uses_a_session(bed, mpi):
 @pytest.mark.full
 @pytest.mark.parametrize(("han", "ours"), [(100, 80), (80, 100)])
 def test_beside_the_hosts_own_hierarchy(bed, han, ours):
-    """The component of higher priority takes the calls."""
     env = {"OMPI_MCA_coll_han_priority": str(han), "OMPI_MCA_coll_tiercoll_priority": str(ours)}
     report = bed.scenarios("placement.reduce_around_2_kib", Hosts((4, 4, 4, 4)), env=env).report
-    assert (calls(report.served, "reduce") >= 50) == (ours > han)
+    assert calls(report.served, "reduce") == (50 if ours > han else 0)
 
 
 def test_with_no_component_to_fall_back_on(bed):
