@@ -24,12 +24,15 @@ pub use choice::{Transport, Transports};
 pub use matching::Failure;
 pub use network::Network;
 pub(crate) use route::{Networks, Route};
-pub use tcp::Interface;
+pub use tcp::{Interface, discover};
 use tiercoll_algorithms::{Result, Signature, Span};
 
 /// Names a send or a receive within its [`Channel`], until `test` has found it done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket(pub usize);
+
+/// The tag under which a server hears from all its clients. No peer can abandon it.
+pub const LOBBY: u64 = u64::MAX;
 
 /// What a finished transfer carried.
 #[derive(Clone, Copy, Debug)]

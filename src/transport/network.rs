@@ -21,6 +21,8 @@ use crate::Settings;
 /// they stand still while the job is suspended.
 const TICK: Duration = Duration::from_millis(100);
 
+mod server;
+
 /// `time` in ticks.
 pub(super) fn ticks(time: Duration) -> u64 {
     time.div_duration_f64(TICK).ceil() as u64

@@ -80,6 +80,7 @@ impl Matching {
                 let spent = &mut self.accounts.entry(peer).or_default().spent;
                 *spent = spent.checked_sub(frame.total as usize).ok_or("credit that was never used")?;
             }
+            Kind::Abort if frame.tag == crate::transport::LOBBY => {}
             Kind::Abort => self.abort(frame.tag, &String::from_utf8_lossy(payload)),
             Kind::Broken => self.lose(peer, format!("reports that {}", String::from_utf8_lossy(payload))),
             // Its receive was abandoned.

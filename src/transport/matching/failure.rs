@@ -36,7 +36,7 @@ impl Failure {
 pub struct Losses {
     /// With the ticks of grace that each has left.
     recent: Vec<(Identity, String, u32)>,
-    settled: FxHashMap<Identity, String>,
+    pub(super) settled: FxHashMap<Identity, String>,
 }
 
 impl Losses {

@@ -15,6 +15,7 @@
 
 mod arrival;
 mod failure;
+mod forgetting;
 
 use std::collections::VecDeque;
 use std::task::Poll;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -65,6 +65,8 @@ pub struct Door {
     pub secret: Secret,
     /// How many strangers were sent away.
     pub refused: u64,
+    /// Whether callers are told that this end's messages go over RDMA.
+    pub rdma: bool,
     listeners: Vec<Socket>,
     strangers: BTreeMap<u64, Stranger>,
     calls: BTreeMap<u64, Call>,
@@ -86,12 +88,13 @@ fn tune(socket: &Socket, timeout: Duration) -> io::Result<()> {
 }
 
 impl Door {
-    pub fn open(rails: &[IpAddr], secret: Secret, timeout: Duration) -> io::Result<Self> {
+    pub fn open(rails: &[SocketAddr], secret: Secret, timeout: Duration) -> io::Result<Self> {
         let bell = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let (mut listeners, mut sockets) = (Vec::new(), Vec::new());
-        for &ip in rails {
-            let listener = stream((ip, 0).into())?;
-            listener.bind(&SocketAddr::new(ip, 0).into())?;
+        for &rail in rails {
+            let listener = stream(rail)?;
+            listener.set_reuse_address(rail.port() != 0)?;
+            listener.bind(&rail.into())?;
             listener.listen(i32::MAX)?;
             // By edge, because callers are left waiting while there is no room for them.
             epoll::add(&bell, &listener, EventData::new_u64(LISTENERS), EventFlags::IN | EventFlags::ET)?;
@@ -103,6 +106,7 @@ impl Door {
             address: Address::new((random::<u64>() | 1 << 63) & !(RAILS as u64 - 1), &sockets),
             secret,
             refused: 0,
+            rdma: false,
             listeners,
             strangers: BTreeMap::new(),
             calls: BTreeMap::new(),
@@ -239,7 +243,7 @@ impl Door {
                     self.refused += 1;
                 }
                 self.tokens += 1;
-                let challenge = Challenge::fresh();
+                let challenge = Challenge::fresh(self.address.identity, self.rdma);
                 if handshake::send(&socket, bytemuck::bytes_of(&challenge)).is_ok()
                     && epoll::add(&self.bell, &socket, EventData::new_u64(self.tokens), EventFlags::IN)
                         .is_ok()

@@ -1,7 +1,7 @@
 //! Two processes prove to each other that they know the listener's secret, which neither sends.
 //!
 //! ```text
-//! listener:  Challenge                    a fresh number
+//! listener:  Challenge                    a fresh number, and who listens
 //! caller:    Claim, and its proof         who calls whom on which rail, and another fresh number
 //! listener:  Verdict, and its proof       only to a caller whose proof is right
 //! ```
@@ -25,11 +25,14 @@ const MAGIC: u64 = u64::from_le_bytes(*b"tiercol1");
 pub struct Challenge {
     magic: u64,
     nonce: [u8; 16],
+    pub listener: Identity,
+    /// 1 if its messages go over RDMA.
+    pub rdma: u64,
 }
 
 impl Challenge {
-    pub fn fresh() -> Self {
-        Self { magic: MAGIC, nonce: random() }
+    pub fn fresh(listener: Identity, rdma: bool) -> Self {
+        Self { magic: MAGIC, nonce: random(), listener, rdma: rdma.into() }
     }
 
     pub fn is_ours(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::str::FromStr;
 
@@ -19,6 +19,8 @@ pub enum Interface {
     Named(String),
     /// One of its addresses, or a subnet that holds one.
     Within(IpNet),
+    /// The very socket, for a server's only rail. No setting gives this.
+    Socket(SocketAddr),
 }
 
 impl FromStr for Interface {
@@ -41,6 +43,7 @@ impl std::fmt::Display for Interface {
         match self {
             Self::Named(name) => name.fmt(out),
             Self::Within(subnet) => subnet.fmt(out),
+            Self::Socket(socket) => socket.fmt(out),
         }
     }
 }
@@ -76,6 +79,7 @@ impl Interface {
                 .strip_suffix('*')
                 .map_or(*name == candidate.name, |start| candidate.name.starts_with(start)),
             Self::Within(subnet) => subnet.contains(&candidate.ip),
+            Self::Socket(_) => false,
         }
     }
 }
@@ -89,7 +93,10 @@ fn is_physical(folder: &Path) -> bool {
 }
 
 /// An address for each of `wanted`, or the best one of the host if none is wanted.
-pub fn choose(wanted: &[Interface]) -> io::Result<Vec<IpAddr>> {
+pub fn choose(wanted: &[Interface]) -> io::Result<Vec<SocketAddr>> {
+    if let [Interface::Socket(socket)] = wanted {
+        return Ok(vec![*socket]);
+    }
     let describe = |interface: if_addrs::Interface| {
         let folder = Path::new("/sys/class/net").join(&interface.name);
         let speed = std::fs::read_to_string(folder.join("speed")).unwrap_or_default();
@@ -97,7 +104,8 @@ pub fn choose(wanted: &[Interface]) -> io::Result<Vec<IpAddr>> {
         Candidate { ip: interface.ip(), name: interface.name, physical: is_physical(&folder), megabits }
     };
     let usable = |interface: &if_addrs::Interface| interface.is_oper_up() && !interface.is_link_local();
-    pick(if_addrs::get_if_addrs()?.into_iter().filter(usable).map(describe).collect(), wanted)
+    let picked = pick(if_addrs::get_if_addrs()?.into_iter().filter(usable).map(describe).collect(), wanted)?;
+    Ok(picked.into_iter().map(|ip| SocketAddr::new(ip, 0)).collect())
 }
 
 fn pick(mut candidates: Vec<Candidate>, wanted: &[Interface]) -> io::Result<Vec<IpAddr>> {

@@ -1,5 +1,6 @@
 //! Frames over sockets. Connections are made when first needed, and belong to the process.
 
+mod discovery;
 mod door;
 mod handshake;
 mod interfaces;
@@ -15,6 +16,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use discovery::discover;
 use door::{Door, Standing};
 pub use interfaces::Interface;
 use peer::{Peer, Rail};
