@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tiercoll_algorithms::Location;
 
+use crate::offload::Trees;
 use crate::report::Report;
 use crate::scratch::Spares;
 use crate::settings::warn_of_unknown_variables;
@@ -34,6 +35,7 @@ pub struct Context {
     pub(crate) shared: Result<SharedMemory, Reason>,
     pub(crate) accord: Accord,
     pub(crate) networks: Networks,
+    pub(crate) trees: Trees,
     pub(crate) rosters: Rosters,
     pub(crate) requests: Requests,
     pub(crate) spares: Spares,
@@ -70,6 +72,7 @@ impl Context {
             shared,
             watchdog,
             networks: Networks::default(),
+            trees: Trees::default(),
             rosters: Rosters::default(),
             requests: Requests::default(),
             spares: Spares::default(),
@@ -92,5 +95,6 @@ impl Context {
         self.requests.stop_thread();
         self.watchdog.stop();
         self.networks().for_each(Network::shut_down);
+        self.trees.shut_down();
     }
 }

@@ -15,6 +15,7 @@ mod wait;
 
 pub mod bootstrap;
 pub mod gpu;
+pub mod offload;
 pub mod report;
 pub mod rules;
 pub mod settings;

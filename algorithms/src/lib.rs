@@ -9,6 +9,7 @@
 
 mod call;
 mod error;
+mod offload;
 mod placement;
 mod rank;
 mod registry;
@@ -23,6 +24,7 @@ pub mod simulator;
 
 pub use call::{Call, Collective, Signature};
 pub use error::{Error, Result};
+pub use offload::{Aggregation, Offload, Piece};
 pub use placement::{Location, Placement, Shape};
 pub use rank::{Board, Link, Memory, Rank, SLOT, Step, UNCOUNTED, WINDOW};
 pub use registry::{Algorithm, Info, Limits, Order, Parameters, Plan, Within};

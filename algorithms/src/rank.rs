@@ -1,6 +1,6 @@
 //! The traits that algorithms run on.
 
-use crate::{Placement, Result, Span, Tree};
+use crate::{Offload, Placement, Result, Span, Tree};
 
 /// Local work on spans. Two spans of one operation are equally long, and either the same or apart.
 pub trait Memory {
@@ -128,7 +128,7 @@ pub trait Link: Memory {
 }
 
 /// One rank of a team, during one call.
-pub trait Rank: Board + Link {
+pub trait Rank: Board + Link + Offload {
     /// Its rank in the team.
     fn rank(&self) -> usize;
 

@@ -167,4 +167,5 @@ registry! {
     Ordered => network::ordered,
     GatheredFold => network::gathered_fold,
     LeftFold => network::left_fold,
+    Sharp => network::sharp,
 }

@@ -1,5 +1,6 @@
 //! The `tiercoll` command. Each subcommand is a module.
 
+mod aggregate;
 mod bench;
 mod explain;
 mod info;
@@ -41,12 +42,15 @@ enum Command {
     Status(status::Arguments),
     /// Run the algorithms on a described machine, check their results, and print simulated times
     Simulate(simulate::Arguments),
+    /// Serve as an aggregation node, to which jobs offload their reductions
+    Aggregate(aggregate::Arguments),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(arguments) => run::main(arguments),
         Command::Info(arguments) => info::main(arguments),
+        Command::Aggregate(arguments) => aggregate::main(arguments),
         Command::Bench(arguments) => bench::main(arguments),
         Command::Tune(arguments) => tune::main(arguments),
         Command::Explain(arguments) => explain::main(arguments),

@@ -191,7 +191,11 @@ impl Arguments {
         if self.compare {
             plans.extend(chosen);
             plans.extend(
-                Algorithm::ALL.iter().map(|&algorithm| Plan { algorithm, parameters: Parameters::default() }),
+                // The simulator only stands in for aggregation trees, so their time would mean nothing.
+                Algorithm::ALL
+                    .iter()
+                    .filter(|&&algorithm| algorithm != Algorithm::Sharp)
+                    .map(|&algorithm| Plan { algorithm, parameters: Parameters::default() }),
             );
         } else if plans.is_empty() {
             plans.push(

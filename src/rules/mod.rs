@@ -137,6 +137,11 @@ impl Rule {
         }
     }
 
+    /// Whether it gives calls to the aggregation trees.
+    pub(crate) fn offloads(&self) -> bool {
+        self.plan.is_some_and(|plan| plan.algorithm == Algorithm::Sharp)
+    }
+
     /// Whether it names a type or an operation.
     fn is_typed(&self) -> bool {
         !self.elements.is_empty() || !self.operations.is_empty()

@@ -162,7 +162,8 @@ impl Selector {
     }
 
     fn of<'a>(settings: &'a Settings, shape: &Shape, limits: impl Fn(&Rule) -> Option<Limits>) -> Self {
-        let rules = || (0..).zip(in_order(settings));
+        let is_usable = |(_, rule): &(u32, &Rule)| settings.sharp.is_some() || !rule.offloads();
+        let rules = || (0..).zip(in_order(settings)).filter(is_usable);
         let whole: Vec<_> =
             rules().filter_map(|(number, rule)| Some((number, rule, limits(rule)?))).collect();
         let stage = |(number, rule): (u32, &'a Rule)| {

@@ -14,6 +14,7 @@ pub(crate) use load::rank_variable;
 pub use load::{launcher_rank, warn_of_unknown_variables};
 pub use value::{Destination, LogFilter, Value};
 
+use crate::offload::Target;
 use crate::rules::Rule;
 use crate::text::Mistake;
 use crate::transport::{Interface, Transports};
@@ -94,6 +95,16 @@ settings! {
     JobWide gpu_threshold: usize = "64k",
     /// The bytes of a GPU buffer that move through pinned memory at a time.
     JobWide gpu_segment: usize = "4m",
+    /// The aggregation nodes to offload to, as `ADDRESS:PORT,…`, or `hardware` for SHARP switches.
+    JobWide sharp: Option<Target> = "",
+    /// The file with the key that aggregation nodes demand. Every host and node must have it.
+    JobWide sharp_key_file: Option<PathBuf> = "",
+    /// The most children of an aggregation node, where there are nodes enough. With more hosts, trees have more levels.
+    JobWide sharp_radix: usize = "64",
+    /// The adapters that reach the SHARP switches, such as `mlx5_0:1`. By default `libsharp_coll` chooses.
+    Local sharp_devices: String = "",
+    /// NVIDIA's library for the SHARP switches.
+    Local sharp_library: PathBuf = "libsharp_coll.so",
     /// `1` has rank 0 print what ran at exit, and `FILE.json` has it write that file.
     Local report: Option<Destination> = "0",
     /// Adds the time in blocking calls, and the ranks that arrive late, to the report. It slows every call.

@@ -160,7 +160,7 @@ pub struct LogFilter(Targets);
 
 impl LogFilter {
     /// Starts logging to standard error, unless the program has its own subscriber.
-    pub(crate) fn install(&self, rank: Option<usize>) {
+    pub fn install(&self, rank: Option<usize>) {
         use tracing_subscriber::fmt::format::Writer;
         use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
         use tracing_subscriber::prelude::*;

@@ -2,7 +2,9 @@
 
 use smallvec::SmallVec;
 use tiercoll_algorithms::Collective::*;
-use tiercoll_algorithms::{Blocks, Call, Error, Memory, Plan, Result, Signature, Span, node};
+use tiercoll_algorithms::{
+    Algorithm, Blocks, Call, Error, Memory, Plan, Result, Signature, Span, hierarchy, node,
+};
 
 use super::State;
 use super::timing::Timing;
@@ -62,6 +64,12 @@ impl State {
         let signature = Signature::new(call, reduction.code());
         let executor = Executor::<false> { team: self, board, reduction: &reduction, signature, spins };
 
+        let mut plan = plan;
+        if self.refused.get() & 1 << plan.algorithm as u8 != 0
+            && !(plan.algorithm == Algorithm::Sharp && self.ask_trees(&executor, plan, call).await?)
+        {
+            plan = self.without_trees(call, &reduction);
+        }
         let mut copies = SmallVec::new();
         let apart;
         let working = if overlaps(call) {
@@ -70,11 +78,7 @@ impl State {
         } else {
             call
         };
-        let mut plan = plan;
         loop {
-            if self.refused.get() & 1 << plan.algorithm as u8 != 0 {
-                plan = self.roster.selector.substitute(&Query::new(call, &reduction), self.refused.get());
-            }
             board.enter(signature);
             let outcome = plan.run(&executor, working).await;
             if outcome.is_ok() && matches!(call.collective, ReduceScatter | ReduceScatterBlock) {
@@ -83,6 +87,7 @@ impl State {
             if self.conclude(board, plan, call, outcome)? {
                 return Ok(());
             }
+            plan = self.without_trees(call, &reduction);
         }
     }
 
@@ -133,7 +138,7 @@ impl State {
 
     /// The report's row for the latest call.
     pub(super) fn kind(&self, plan: &Plan, call: &Call) -> Kind {
-        let kind = Kind::served(call.collective, plan.algorithm, self.transport.0);
+        let kind = Kind::served(call.collective, plan.algorithm, self.transport_of(plan));
         let way = self.gpu.as_ref().and_then(|gpu| gpu.way.get());
         way.map_or(kind, |(algorithm, transport)| Kind { algorithm, transport, ..kind })
     }
@@ -178,6 +183,21 @@ impl State {
         Ok(())
     }
 
+    /// The first plan for `call` that needs no aggregation tree, and nothing that has been refused.
+    pub(crate) fn without_trees(&self, call: &Call, reduction: &Reduction) -> &Plan {
+        self.roster.selector.substitute(&Query::new(call, reduction), self.refused.get())
+    }
+
+    /// Whether the aggregation trees take `call`. It may open a group for it.
+    async fn ask_trees(&self, executor: &Executor<'_>, plan: &Plan, call: &Call<'_>) -> Result<bool> {
+        hierarchy::apart(|| self.offloads(executor, plan, call)).await.map_err(|error| self.fail(error))
+    }
+
+    /// The report's name for what carries a plan's messages.
+    fn transport_of(&self, plan: &Plan) -> &'static str {
+        if plan.algorithm == Algorithm::Sharp { self.roster.site.transport() } else { self.transport.0 }
+    }
+
     /// Gives up on the team, so that its other ranks get an error instead of waiting.
     #[cold]
     pub fn fail(&self, error: Error) -> Error {
@@ -194,6 +214,7 @@ impl State {
             other => other.to_string(),
         };
         self.is_plain.set(false);
+        self.groups.abandon(&why);
         if let Some(channel) = &self.channel {
             channel.borrow_mut().abandon(&why);
         }

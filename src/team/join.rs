@@ -13,7 +13,7 @@ use crate::gpu::{Gpu, Runtime};
 use crate::shm::{Seat, SharedBoard, SharedMemory};
 use crate::topology::digest;
 use crate::transport::Channel;
-use crate::{Context, Reason};
+use crate::{Algorithm, Context, Reason, offload};
 
 /// How the ranks of a team-to-be reach each other until it exists.
 pub trait Bootstrap {
@@ -72,7 +72,7 @@ impl Team {
             return if gpu {
                 Err(OBSTACLES[0])
             } else {
-                Gpu::new(context, &roster, cuda).map(|gpu| Self::new(context, roster, None, None, gpu))
+                Gpu::new(context, &roster, cuda).map(|gpu| Self::new(context, roster, false, None, None, gpu))
             };
         }
 
@@ -122,7 +122,9 @@ impl Team {
         };
         let key = hellos.iter().fold(0, mix) | 1;
         let confirmed = hellos.iter().all(|hello| hello.offers.contains(&key));
-        let roster = match candidates.into_iter().flatten().find(|roster| confirmed && roster.key == key) {
+        let remembered = candidates.into_iter().flatten().find(|roster| confirmed && roster.key == key);
+        let is_new = remembered.is_none();
+        let roster = match remembered {
             Some(roster) => roster,
             None => Arc::new(Roster::agree(context, shared, bootstrap, key)?),
         };
@@ -137,18 +139,18 @@ impl Team {
         let members =
             neighbours.zip(&roster.peers).map(|(rank, peer)| (rank, peer.clone(), hellos[rank].seat));
         let board = SharedBoard::new(shared.pool.clone(), placement.member_of(roster.rank), members);
-        Ok(Self::new(context, roster, Some(board), channel, gpu))
+        Ok(Self::new(context, roster, is_new, Some(board), channel, gpu))
     }
 
     fn new(
         context: &Arc<Context>,
         roster: Arc<Roster>,
+        is_new: bool,
         board: Option<SharedBoard>,
         channel: Option<Box<dyn Channel>>,
         gpu: Option<Box<Gpu>>,
     ) -> Self {
-        context.rosters.remember(&roster);
-        Self(Arc::new(State {
+        let mut team = State {
             context: context.clone(),
             is_plain: (channel.is_none() && gpu.is_none() && Timing::of(&roster.settings) == Timing::Off)
                 .into(),
@@ -160,10 +162,16 @@ impl Team {
                 .map_or(("shm", false), |channel| (channel.name(), channel.calls_host())),
             channel: channel.map(RefCell::new),
             arena: Default::default(),
-            refused: Default::default(),
+            groups: Default::default(),
+            refused: (1 << Algorithm::Sharp as u8).into(),
             failure: Default::default(),
             queue: Default::default(),
             gpu,
-        }))
+        };
+        // If the survey fails, so does the team's first call, with the cause.
+        if !is_new || team.roster.shape.nodes == 1 || offload::survey(&mut team).is_ok() {
+            context.rosters.remember(&team.roster);
+        }
+        Self(Arc::new(team))
     }
 }

@@ -8,6 +8,7 @@ mod roster;
 #[cfg(test)]
 pub(crate) mod tests;
 mod timing;
+mod uncounted;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::pin::pin;
@@ -23,6 +24,7 @@ pub(crate) use roster::{Roster, Rosters};
 use tiercoll_algorithms::{Call, Plan, Result, Shape};
 
 use crate::gpu::Gpu;
+use crate::offload::Groups;
 use crate::scratch::Arena;
 use crate::shm::SharedBoard;
 use crate::transport::Channel;
@@ -39,7 +41,8 @@ pub(crate) struct State {
     /// The transport's name, and whether it calls the host.
     pub transport: (&'static str, bool),
     pub arena: RefCell<Arena>,
-    /// The algorithms, by number, whose facilities were refused in mid-call.
+    pub groups: Groups,
+    /// The algorithms, by number, whose facilities were refused in mid-call, and `sharp`, which is asked every time.
     refused: Cell<u64>,
     /// Whether the team is on one node with no GPU, and nothing has been refused, has failed or is being timed.
     is_plain: Cell<bool>,

@@ -9,6 +9,7 @@ use tiercoll_algorithms::{Location, Placement, Shape, Tree};
 use super::Bootstrap;
 use super::accord::Claim;
 use super::join::exchange;
+use crate::offload::Site;
 use crate::rules::Selector;
 use crate::shm::{Address, Peer, SharedMemory};
 use crate::topology::digest;
@@ -56,6 +57,7 @@ pub(crate) struct Roster {
     /// This process's settings, with the team's job-wide ones.
     pub settings: Arc<Settings>,
     pub selector: Selector,
+    pub site: Site,
     /// Present if its nodes are joined by one of our own transports.
     pub route: Option<Route>,
 }
@@ -80,6 +82,7 @@ impl Roster {
             peers: Vec::new(),
             numbers: Vec::new(),
             route: None,
+            site: Site::default(),
             selector: Selector::new(&settings, &shape),
             settings,
             placement,

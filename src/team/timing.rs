@@ -8,7 +8,7 @@ use tiercoll_algorithms::{Call, Collective, Plan, Result, Span};
 use tiercoll_kernels::{Element, Op};
 
 use super::Team;
-use crate::{Query, Reduction, Settings};
+use crate::{Reduction, Settings};
 
 /// The low bits of a word that hold a rank; the rest hold a wait in nanoseconds, up to 18 minutes.
 const RANK_BITS: u32 = 24;
@@ -61,7 +61,7 @@ impl Team {
         let span = Span::new(words.as_mut_ptr() as usize, size_of_val(words));
         let call = Call::new(Collective::Allreduce, 0, size_of::<u64>(), span, span);
         let reduction = Reduction::predefined(Element::U64, Op::Min).expect("integers have a minimum");
-        let plan = self.0.roster.selector.substitute(&Query::new(&call, &reduction), 0);
+        let plan = self.0.without_trees(&call, &reduction);
         // SAFETY: the words outlive the call, and only `run_timed` gets here, with its promise.
         unsafe { self.run_as(Timing::Meeting, plan, &call, reduction) }
     }

@@ -12,6 +12,7 @@ from bed.report import calls
 
 INFO = json.loads(subprocess.run([TIERCOLL, "info", "--json"], capture_output=True, check=True).stdout)
 ALGORITHMS = {algorithm["name"]: set(algorithm["collectives"]) for algorithm in INFO["algorithms"]}
+del ALGORITHMS["sharp"]  # It needs aggregation nodes: see test_aggregation.py.
 
 SCENARIOS = (
     "differential.all_modes progress.every_collective_then_stay_out_of_mpi communicators.one_rank "

@@ -52,6 +52,12 @@ impl<'a, R: Rank> Leaders<'a, R> {
         Self { lane: leaders.lane_of(rank.member()), ..leaders }
     }
 
+    /// Like [`new`](Self::new), but the first members lead whoever the root is.
+    pub fn fixed(rank: &'a R, call: &Call, wanted: usize) -> Self {
+        let leaders = Self { first: 0, root: None, ..Self::new(rank, call, wanted) };
+        Self { lane: leaders.lane_of(rank.member()), ..leaders }
+    }
+
     /// The members that lead.
     pub fn members(&self) -> Range<usize> {
         self.first..self.first + self.count

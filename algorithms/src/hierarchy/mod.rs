@@ -20,8 +20,7 @@ mod pipeline;
 pub use leaders::Leaders;
 pub use outline::{Outline, Stage};
 pub(crate) use pairs::Pairs;
-pub use pipeline::apart;
-pub(crate) use pipeline::join;
+pub use pipeline::{apart, join};
 
 use crate::{Limits, Order, SLOT, Shape};
 

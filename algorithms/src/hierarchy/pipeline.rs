@@ -53,9 +53,9 @@ pub async fn join<L: Future<Output = Result>, B: Future<Output = Result>>(
 }
 
 /// Runs `task` with its code kept out of the caller's, which also serves calls that take a few hundred nanoseconds.
-pub async fn apart<F: Future<Output = Result>>(task: impl FnOnce() -> F) -> Result {
+pub async fn apart<F: Future>(task: impl FnOnce() -> F) -> F::Output {
     #[inline(never)]
-    fn poll(task: Pin<&mut impl Future<Output = Result>>, context: &mut Context<'_>) -> Poll<Result> {
+    fn poll<F: Future>(task: Pin<&mut F>, context: &mut Context<'_>) -> Poll<F::Output> {
         task.poll(context)
     }
     let mut task = pin!(task());

@@ -1,5 +1,5 @@
 //! The hierarchy for small allgathers and reduce-scatters: each node's blocks make one slice of a
-//! [`circulant`] exchange between single leaders.
+//! [`circulant`] exchange between single leaders, or of an aggregation tree's vector.
 //!
 //! The leader lines up all blocks node by node, starting with its own node, so that every round is one message. Where
 //! the user's buffer is in node order already, large calls work in it instead. In an allgatherv each block follows its
@@ -13,10 +13,25 @@ use crate::network::parcel::word;
 use crate::network::pattern::Slices;
 use crate::network::{Group, circulant};
 use crate::node::pairwise;
-use crate::{Blocks, Call, Error, Parameters, Placement, Rank, Result, Signature, Span};
+use crate::{Aggregation, Blocks, Call, Error, Parameters, Piece, Placement, Rank, Result, Signature, Span};
 
 /// Up to this many bytes in all, a copy costs less than a second message in some rounds.
 const SHORT: usize = 16 << 10;
+
+/// The network stage.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Across {
+    Circulant,
+    /// Aggregation trees, for which every line starts with node 0.
+    Trees,
+}
+
+impl Across {
+    /// The node with which the line of `node` starts.
+    fn origin(self, node: usize) -> usize {
+        if self == Self::Trees { 0 } else { node }
+    }
+}
 
 /// Where each rank's block is when all are lined up node by node.
 struct Line<'a> {
@@ -64,6 +79,11 @@ impl<'a> Line<'a> {
         Slices { buffer, origin, count: self.placement.nodes(), cuts: |node| self.start(node, 0) }
     }
 
+    /// The slice of `node`, which is in `span`, as a piece of the line that starts with node 0.
+    fn piece(&self, node: usize, span: Span) -> Piece {
+        Piece { offset: self.start(node, 0), span }
+    }
+
     /// The header and the block of `rank` in its node's `slice`.
     fn find(&self, slice: Span, rank: usize) -> (Span, Span) {
         let node = self.placement.node_of(rank);
@@ -73,7 +93,12 @@ impl<'a> Line<'a> {
 }
 
 /// Runs one rank's part of an allgather or allgatherv.
-pub async fn allgather<R: Rank>(rank: &R, call: &Call<'_>, parameters: &Parameters) -> Result {
+pub async fn allgather<R: Rank>(
+    rank: &R,
+    call: &Call<'_>,
+    parameters: &Parameters,
+    across: Across,
+) -> Result {
     let (placement, varies) = (rank.placement(), call.collective == Allgatherv);
     let (node, line) =
         (placement.node_of(rank.rank()), Line::new(placement, call.recv, if varies { 8 } else { 0 }));
@@ -81,7 +106,7 @@ pub async fn allgather<R: Rank>(rank: &R, call: &Call<'_>, parameters: &Paramete
     let result = if varies { None } else { call.recv.joined(placement.ranks()) };
     let slices = match result {
         Some(result) if line.in_place() || group.is_none() => line.slices(result, 0),
-        _ => line.slices(rank.scratch(line.total())?, node),
+        _ => line.slices(rank.scratch(line.total())?, across.origin(node)),
     };
     let find = |peer: usize| line.find(slices.get(placement.node_of(peer), 1), peer);
     let unpack = || {
@@ -106,7 +131,12 @@ pub async fn allgather<R: Rank>(rank: &R, call: &Call<'_>, parameters: &Paramete
         for (header, block) in members.iter().filter(|_| varies).map(|&peer| find(peer as usize)) {
             rank.store(header, &[block.len() as u64]);
         }
-        circulant::allgather(group, &slices).await?;
+        if across == Across::Trees {
+            let (give, take) = (line.piece(node, slices.get(node, 1)), Piece::whole(slices.buffer));
+            rank.aggregate(Aggregation { len: line.total(), root: 0, give, take }).await?;
+        } else {
+            circulant::allgather(group, &slices).await?;
+        }
         if !varies && !line.in_place() {
             unpack()?;
         }
@@ -116,7 +146,12 @@ pub async fn allgather<R: Rank>(rank: &R, call: &Call<'_>, parameters: &Paramete
 }
 
 /// Runs one rank's part of a reduce_scatter or reduce_scatter_block.
-pub async fn reduce_scatter<R: Rank>(rank: &R, call: &Call<'_>, parameters: &Parameters) -> Result {
+pub async fn reduce_scatter<R: Rank>(
+    rank: &R,
+    call: &Call<'_>,
+    parameters: &Parameters,
+    across: Across,
+) -> Result {
     let (placement, alone) = (rank.placement(), rank.members() == 1);
     let (node, line) = (placement.node_of(rank.rank()), Line::new(placement, call.send, 0));
     let leaders = Leaders::new(rank, call, 1);
@@ -131,7 +166,7 @@ pub async fn reduce_scatter<R: Rank>(rank: &R, call: &Call<'_>, parameters: &Par
     if let Some(group) = &leaders.group(Group::<R>::fragment(call, parameters)) {
         let mut operands = line.slices(sum, 0);
         if !line.in_place() {
-            operands = line.slices(rank.scratch(sum.len())?, node);
+            operands = line.slices(rank.scratch(sum.len())?, across.origin(node));
             let mut offset = 0;
             for peer in 0..placement.ranks() {
                 let to = line.find(operands.get(placement.node_of(peer), 1), peer).1;
@@ -139,12 +174,18 @@ pub async fn reduce_scatter<R: Rank>(rank: &R, call: &Call<'_>, parameters: &Par
                 offset += to.len();
             }
         }
-        let near = if group.size > 2 { group.size.div_ceil(2) } else { 0 };
-        let near = operands.runs(node, near).map(|(place, len)| operands.get(place, len).len()).sum();
         if !alone {
             result = rank.scratch(operands.get(node, 1).len())?;
         }
-        circulant::reduce_scatter(group, &operands, &line.slices(rank.scratch(near)?, node), result).await?;
+        if across == Across::Trees {
+            let (give, take) = (Piece::whole(operands.buffer), line.piece(node, result));
+            rank.aggregate(Aggregation { len: line.total(), root: 0, give, take }).await?;
+        } else {
+            let near = if group.size > 2 { group.size.div_ceil(2) } else { 0 };
+            let near = operands.runs(node, near).map(|(place, len)| operands.get(place, len).len()).sum();
+            circulant::reduce_scatter(group, &operands, &line.slices(rank.scratch(near)?, node), result)
+                .await?;
+        }
     }
 
     let members = placement.ranks_on(node);

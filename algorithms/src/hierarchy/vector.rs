@@ -29,9 +29,21 @@ pub async fn run<R: Rank>(
     fragments: usize,
     across: impl AsyncFn(&Group<R>, Part) -> Result,
 ) -> Result {
+    let leaders = Leaders::new(rank, call, parameters.leaders as usize);
+    run_with(rank, call, parameters, leaders, fragments, across).await
+}
+
+/// Like [`run`], with the given `leaders`.
+pub async fn run_with<R: Rank>(
+    rank: &R,
+    call: &Call<'_>,
+    parameters: &Parameters,
+    mut leaders: Leaders<'_, R>,
+    fragments: usize,
+    across: impl AsyncFn(&Group<R>, Part) -> Result,
+) -> Result {
     let (placement, collective) = (rank.placement(), call.collective);
     let (input, output, fragment) = (call.input(), call.output(), Group::<R>::fragment(call, parameters));
-    let mut leaders = Leaders::new(rank, call, parameters.leaders as usize);
     leaders.within = parameters.within;
     let leaders = &leaders;
     let (group, root, alone) = (leaders.group(fragment), placement.node_of(call.root), rank.members() == 1);
@@ -73,7 +85,9 @@ pub async fn run<R: Rank>(
     };
     let down = async |batch: usize| {
         let readers = match collective {
-            Reduce if with_root && leaders.count > 1 => member_root..member_root + 1,
+            Reduce if with_root && leaders.members() != (member_root..member_root + 1) => {
+                member_root..member_root + 1
+            }
             Reduce => return Ok(()),
             Bcast if with_root => return Ok(()),
             _ if leaders.count == 1 => {

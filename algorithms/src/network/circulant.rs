@@ -31,8 +31,8 @@ pub async fn run<R: Rank>(rank: &R, call: &Call<'_>, parameters: &Parameters) ->
     };
     apart(async || match call.collective {
         Allreduce => vector::run(rank, call, parameters, rank.placement().nodes(), across).await,
-        Allgather | Allgatherv => staged::allgather(rank, call, parameters).await,
-        _ => staged::reduce_scatter(rank, call, parameters).await,
+        Allgather | Allgatherv => staged::allgather(rank, call, parameters, staged::Across::Circulant).await,
+        _ => staged::reduce_scatter(rank, call, parameters, staged::Across::Circulant).await,
     })
     .await
 }

@@ -19,6 +19,7 @@ pub mod recursive_multiplying;
 pub mod recursive_splitting;
 pub mod ring;
 pub mod scatter_allgather;
+pub mod sharp;
 
 mod bruck;
 mod group;

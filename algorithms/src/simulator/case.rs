@@ -198,6 +198,11 @@ impl Script {
 
     /// Makes the buffers of `rank`.
     pub fn arguments(&self, world: &mut World, rank: usize) -> Arguments {
+        if rank >= self.ranks {
+            // A server has none, but it signs its messages as the team does.
+            let blocks = (0..self.ranks).map(|block| Span::new(0, self.size(block)));
+            return Arguments(Side::Listed(blocks.collect()), Side::NONE);
+        }
         let (sends, receives, in_place) = (self.sends(rank), self.receives(rank), self.case.in_place);
         let mut side = |sent, used| if used { self.side(world, rank, sent) } else { Side::NONE };
         let (send, recv) = (side(true, sends), side(false, receives));

@@ -40,7 +40,19 @@ pub fn check_with(
     cases: &[(Case, Order)],
     algorithm: impl AsyncFn(&Simulated<'_>, usize, &Call<'_>) -> crate::Result,
 ) -> Result<Outcome, Failure> {
-    let ranks = machine.placement().ranks();
+    check_with_servers(machine, 0, schedule, cases, algorithm)
+}
+
+/// Like [`check_with`], where the machine's last `servers` ranks are not of the team. They take part in each call,
+/// but it has no buffers for them.
+pub fn check_with_servers(
+    machine: &Machine,
+    servers: usize,
+    schedule: Schedule,
+    cases: &[(Case, Order)],
+    algorithm: impl AsyncFn(&Simulated<'_>, usize, &Call<'_>) -> crate::Result,
+) -> Result<Outcome, Failure> {
+    let ranks = machine.placement().ranks() - servers;
     if let Some((case, _)) = cases.iter().find(|(case, _)| case.root >= ranks || case.element == 0) {
         return Err(Failure::Unsuitable(format!("{ranks} ranks cannot make the call {case:?}")));
     }
@@ -60,11 +72,16 @@ pub fn check_with(
                 let process = &mut world.borrow_mut().ranks[rank];
                 (process.signature, process.element) = (Signature::new(&call, 0), call.element);
             }
-            arrivals[number].set(arrivals[number].get() + 1);
+            arrivals[number].set(arrivals[number].get() + usize::from(rank < ranks));
             let result = if script.runs() { algorithm(simulated, number, &call).await } else { Ok(()) };
             let refused = result == Err(Error::Refused);
             if let (Err(error), false) = (result, refused) {
                 return Err(Failure::Error { rank, error });
+            }
+
+            if rank >= ranks {
+                agreements.end_call(simulated, number)?;
+                continue;
             }
 
             let verdict = match &mut *world.borrow_mut() {

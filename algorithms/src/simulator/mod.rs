@@ -22,11 +22,12 @@ mod costs;
 mod link;
 mod machine;
 mod memory;
+mod offload;
 mod world;
 
 pub use agenda::Schedule;
 pub use case::Case;
-pub use check::{check, check_calls, check_with, run};
+pub use check::{check, check_calls, check_with, check_with_servers, run};
 pub use costs::{Costs, Level};
 pub use link::Transfer;
 pub use machine::Machine;

@@ -44,7 +44,11 @@ pub struct Arguments {
 
 /// The plans worth trying: each algorithm as it is, and `usual` with each parameter changed.
 fn plans(shape: &Shape, case: Case, usual: Plan) -> Vec<Plan> {
-    let plain = Algorithm::ALL.iter().map(|&algorithm| Plan { algorithm, parameters: Parameters::default() });
+    // Each job measures its own aggregation trees.
+    let plain = Algorithm::ALL
+        .iter()
+        .filter(|&&algorithm| algorithm != Algorithm::Sharp)
+        .map(|&algorithm| Plan { algorithm, parameters: Parameters::default() });
     let was = usual.parameters;
     let radices = [2, 4, 8].into_iter().filter(|&radix| shape.nodes > radix.max(4) as usize / 2);
     let leaders = [1, 2, 4, 8].into_iter().filter(|&leaders| shape.ranks_per_node >= leaders.max(2) as usize);

@@ -1,0 +1,38 @@
+//! Calls that the engine makes for itself, before or within a team's current call. The report does not count them.
+
+use std::pin::Pin;
+
+use tiercoll_algorithms::{Call, Collective, Plan, Result, Span};
+use tiercoll_kernels::{Element, Op};
+
+use super::State;
+use super::timing::Timing;
+use crate::Reduction;
+
+impl State {
+    /// Runs `call`, which must be on valid main memory. It takes back all scratch memory.
+    pub(crate) fn execute_uncounted<'a>(
+        &'a self,
+        plan: &'a Plan,
+        call: &'a Call<'a>,
+        reduction: Reduction<'a>,
+    ) -> Pin<Box<dyn Future<Output = Result> + 'a>> {
+        Box::pin(async move {
+            let timing = self.timing.replace(Timing::Meeting);
+            let inner = self.gpu.as_ref().map(|gpu| (gpu, gpu.inner.replace(true)));
+            let outcome = self.execute(plan, call, reduction, 0).await;
+            inner.inspect(|(gpu, inner)| gpu.inner.set(*inner));
+            self.timing.set(timing);
+            outcome
+        })
+    }
+
+    /// Replaces each word by `op` of its values on all ranks.
+    pub(crate) async fn combine(&self, words: &mut [u64], op: Op) -> Result {
+        let span = Span::new(words.as_mut_ptr() as usize, size_of_val(words));
+        let call = Call::new(Collective::Allreduce, 0, size_of::<u64>(), span, span);
+        let reduction =
+            Reduction::predefined(Element::U64, op).expect("the operation is defined on integers");
+        self.execute_uncounted(self.without_trees(&call, &reduction), &call, reduction).await
+    }
+}
