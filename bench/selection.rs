@@ -8,7 +8,14 @@ use tiercoll::{Collective, Element, Op, Query, Reduction, Settings};
 use tiercoll_algorithms::Shape;
 
 fn shape(nodes: usize, ranks_per_node: usize) -> Shape {
-    Shape { ranks: nodes * ranks_per_node, nodes, ranks_per_node, blocked: true, single_copy: true }
+    Shape {
+        ranks: nodes * ranks_per_node,
+        nodes,
+        ranks_per_node,
+        blocked: true,
+        single_copy: true,
+        shared_cache: true,
+    }
 }
 
 fn selection(criterion: &mut Criterion) {

@@ -10,7 +10,7 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 use tiercoll_algorithms::Location;
 
 /// The NUMA node or cache of a process that may run in several.
-pub const UNBOUND: u32 = u32::MAX;
+pub const UNBOUND: u32 = Location::UNKNOWN;
 
 /// A hash that is equal in all processes of one build.
 pub(crate) fn digest(value: impl Hash) -> u64 {
@@ -24,6 +24,7 @@ pub fn locate(host_id: Option<&str>) -> Location {
     let allowed = sched_getaffinity(None).unwrap_or_default();
     let cpus: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
     let (numa, cache) = domains_of(&cpus);
+    let cache = if hides_caches() { UNBOUND } else { cache };
     // Processes in different process-id namespaces cannot reach each other's memory, so they count as two hosts.
     let system = || {
         let name = rustix::system::uname().nodename().to_owned();
@@ -40,6 +41,18 @@ pub fn locate(host_id: Option<&str>) -> Location {
 /// The NUMA node and the last-level cache that hold all of `cpus` on this host.
 pub fn domains_of(cpus: &[usize]) -> (u32, u32) {
     domains(Path::new("/sys/devices/system/cpu"), cpus)
+}
+
+/// Whether this is a virtual machine on an AMD processor. That has several last-level caches, between which the
+/// hypervisor moves the cores, whatever it shows the guest.
+fn hides_caches() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::x86_64::__cpuid;
+        __cpuid(0).ebx.to_le_bytes() == *b"Auth" && __cpuid(1).ecx >> 31 == 1
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }
 
 /// Slurm names a host by the switches above it, outermost first: `core.leaf3.node17`.

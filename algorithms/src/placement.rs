@@ -16,6 +16,11 @@ pub struct Location {
     pub cache: u32,
 }
 
+impl Location {
+    /// The NUMA node or cache of a rank that may run in several.
+    pub const UNKNOWN: u32 = u32::MAX;
+}
+
 /// What rules and preconditions may know of a team. It is the same on all its ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shape {
@@ -29,6 +34,8 @@ pub struct Shape {
     pub blocked: bool,
     /// Whether the ranks of each node may read each other's private memory.
     pub single_copy: bool,
+    /// Whether the ranks of each node are known to share one last-level cache.
+    pub shared_cache: bool,
 }
 
 /// A team's ranks by node. Nodes are numbered switch by switch, and then in the order of their lowest ranks.
@@ -48,6 +55,7 @@ pub struct Placement {
     crowding: RangeInclusive<usize>,
     /// Whether `ranks` ascends.
     blocked: bool,
+    shared_cache: bool,
 }
 
 impl Placement {
@@ -93,7 +101,23 @@ impl Placement {
         }
         let size = |size: Option<&u32>| size.map_or(0, |&size| size as usize);
         let crowding = size(sizes.iter().min())..=size(sizes.iter().max());
-        Self { seats, blocked: ranks.is_sorted(), ranks, starts, switches, switch_starts, crowding }
+        let shared_cache = starts.windows(2).all(|node| {
+            let mut caches =
+                ranks[node[0] as usize..node[1] as usize].iter().map(|&rank| locations[rank as usize].cache);
+            caches
+                .next()
+                .is_some_and(|first| first != Location::UNKNOWN && caches.all(|cache| cache == first))
+        });
+        Self {
+            seats,
+            shared_cache,
+            blocked: ranks.is_sorted(),
+            ranks,
+            starts,
+            switches,
+            switch_starts,
+            crowding,
+        }
     }
 
     /// The number of ranks.
@@ -174,6 +198,7 @@ impl Placement {
             nodes: self.nodes(),
             ranks_per_node: self.most(),
             blocked: self.blocked,
+            shared_cache: self.shared_cache,
             single_copy,
         }
     }

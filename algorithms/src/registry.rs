@@ -152,6 +152,7 @@ registry! {
     Funnel => node::funnel,
     Grid => node::grid,
     SingleCopy => node::single_copy,
+    Fetching => node::fetching,
     Serial => node::serial,
     Dissemination => network::dissemination,
     RecursiveMultiplying => network::recursive_multiplying,

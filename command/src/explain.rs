@@ -32,6 +32,9 @@ pub struct Arguments {
     /// The ranks are dealt to the nodes in turn, not in blocks
     #[arg(long)]
     round_robin: bool,
+    /// The ranks of each node share one last-level cache
+    #[arg(long)]
+    shared_cache: bool,
     /// A reduction's element type
     #[arg(short = 't', long = "type", default_value = "f64", value_parser = rules::element)]
     element: Element,
@@ -47,7 +50,14 @@ impl Arguments {
     fn shape(&self) -> Shape {
         let Self { nodes, ranks_per_node, .. } = *self;
         let blocked = !self.round_robin || nodes == 1 || ranks_per_node == 1;
-        Shape { ranks: nodes * ranks_per_node, nodes, ranks_per_node, blocked, single_copy: true }
+        Shape {
+            ranks: nodes * ranks_per_node,
+            nodes,
+            ranks_per_node,
+            blocked,
+            single_copy: true,
+            shared_cache: self.shared_cache,
+        }
     }
 
     /// The call for the rules, and in words.

@@ -64,8 +64,18 @@ fn shapes(rules: &[Rule]) -> impl Iterator<Item = Shape> {
     pairs.flat_map(|(nodes, ranks_per_node, ranks)| {
         let possible =
             ranks.into_iter().map(|ranks| ranks.clamp(nodes + ranks_per_node - 1, nodes * ranks_per_node));
-        let shape = move |ranks| Shape { ranks, nodes, ranks_per_node, blocked: true, single_copy: true };
-        possible.collect::<BTreeSet<_>>().into_iter().map(shape)
+        let shape = move |ranks, shared_cache| Shape {
+            ranks,
+            nodes,
+            ranks_per_node,
+            blocked: true,
+            single_copy: true,
+            shared_cache,
+        };
+        possible
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .flat_map(move |ranks| [shape(ranks, true), shape(ranks, false)])
     })
 }
 

@@ -100,6 +100,8 @@ pub struct Rule {
     pub nodes: Ranges,
     /// The most ranks on one node.
     pub ranks_per_node: Ranges,
+    /// Whether the ranks of each node share their last-level cache, if it says.
+    pub shared_cache: Option<bool>,
     /// The level, if it names one.
     pub level: Option<Level>,
     /// The element type of a predefined reduction.
@@ -152,6 +154,7 @@ impl Rule {
         self.ranks.contains(shape.ranks)
             && self.nodes.contains(shape.nodes)
             && self.ranks_per_node.contains(shape.ranks_per_node)
+            && self.shared_cache.is_none_or(|shared| shared == shape.shared_cache)
     }
 
     /// Whether it is about calls on GPUs alone. Such a call otherwise follows the rules for main memory.

@@ -22,6 +22,7 @@ enum Field {
     Ranks,
     Nodes,
     RanksPerNode,
+    Cache,
     Level,
     Type,
     Operation,
@@ -33,12 +34,13 @@ enum Field {
     Threshold,
 }
 
-const KEYS: [(&str, Field); 14] = [
+const KEYS: [(&str, Field); 15] = [
     ("bytes", Field::Bytes),
     ("ranks", Field::Ranks),
     ("nodes", Field::Nodes),
     ("ranks_per_node", Field::RanksPerNode),
     ("ppn", Field::RanksPerNode),
+    ("cache", Field::Cache),
     ("level", Field::Level),
     ("type", Field::Type),
     ("op", Field::Operation),
@@ -150,7 +152,7 @@ fn classify(text: &str) -> Result<(Field, &str), Fault<'_>> {
     if let Some((key, value)) = text.split_once('=') {
         if UNSHARED.iter().any(|word| word.eq_ignore_ascii_case(key.trim())) {
             let why = "the ranks of one call can differ in this, and all must choose the same algorithm; \
-                       rules match bytes, ranks, nodes, ranks_per_node, level, type, op and memory";
+                       rules match bytes, ranks, nodes, ranks_per_node, cache, level, type, op and memory";
             return Err((key, why.into()));
         }
         return Ok((choose("field", key, KEYS).map_err(|why| (key, why))?, value.trim()));
@@ -182,6 +184,10 @@ fn rule(text: &str) -> Result<Rule, Fault<'_>> {
             Field::Ranks => rule.ranks = ranges(value, range)?,
             Field::Nodes => rule.nodes = ranges(value, range)?,
             Field::RanksPerNode => rule.ranks_per_node = ranges(value, range)?,
+            Field::Cache => {
+                let kinds = [("shared", true), ("split", false)];
+                rule.shared_cache = Some(choose("cache", value, kinds).map_err(|why| (value, why))?);
+            }
             Field::Level => {
                 let levels = Level::ALL.map(|level| (level.name(), level));
                 rule.level = Some(choose("level", value, levels).map_err(|why| (value, why))?);
@@ -240,7 +246,14 @@ fn check<'a>(rule: &Rule, name: &'a str, size: &'a str, typed: &'a str) -> Resul
     }
     if let Some((level, plan)) = rule.level.zip(rule.plan) {
         let nodes = if level == Level::Node { 1 } else { 2 };
-        let shape = Shape { ranks: 2 * nodes, nodes, ranks_per_node: 2, blocked: true, single_copy: true };
+        let shape = Shape {
+            ranks: 2 * nodes,
+            nodes,
+            ranks_per_node: 2,
+            blocked: true,
+            single_copy: true,
+            shared_cache: true,
+        };
         if (plan.algorithm.info().limits)(&shape).is_none() {
             return Err((name, format!("this algorithm does not work at the {} level", level.name())));
         }

@@ -53,6 +53,7 @@ impl fmt::Display for Rule {
             self.ranks.as_counts().map(|ranks| format!("[{ranks}]")),
             keyed("nodes", self.nodes.as_counts()),
             keyed("ranks_per_node", self.ranks_per_node.as_counts()),
+            keyed("cache", self.shared_cache.map(|shared| if shared { "shared" } else { "split" }.into())),
             keyed("level", self.level.map(|level| level.name().into())),
             keyed("type", joined(&self.elements, ToString::to_string)),
             keyed("op", joined(&self.operations, ToString::to_string)),

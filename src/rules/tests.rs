@@ -44,6 +44,7 @@ fn rule(random: &mut Rng) -> Rule {
         ranks: ranges(random, 20),
         nodes: ranges(random, 12),
         ranks_per_node: ranges(random, 8),
+        shared_cache: some(random, &[true, false], 4).pop(),
         level: some(random, &Level::ALL, 4).pop(),
         elements: some(random, &Element::ALL, 8),
         operations: some(random, &Op::ALL, 8),
@@ -61,7 +62,7 @@ fn shape(random: &mut Rng) -> Shape {
     let even = ranks.div_ceil(nodes);
     let ranks_per_node = if random.bool() { even } else { random.usize(even..=ranks - nodes + 1) };
     let blocked = nodes == 1 || nodes == ranks || random.bool();
-    Shape { ranks, nodes, ranks_per_node, blocked, single_copy: random.bool() }
+    Shape { ranks, nodes, ranks_per_node, blocked, single_copy: random.bool(), shared_cache: random.bool() }
 }
 
 fn query(random: &mut Rng, collective: Collective) -> Query {
@@ -232,7 +233,14 @@ fn a_rule_applies_only_where_all_its_conditions_and_its_algorithm_allow() {
     let settings = Settings { rules, ..Settings::default() };
     let selector = Selector::new(
         &settings,
-        &Shape { ranks: 4, nodes: 1, ranks_per_node: 4, blocked: true, single_copy: true },
+        &Shape {
+            ranks: 4,
+            nodes: 1,
+            ranks_per_node: 4,
+            blocked: true,
+            single_copy: true,
+            shared_cache: true,
+        },
     );
     let chosen = |bytes, commutes, predefined| {
         let query = Query { collective: Collective::Reduce, bytes, element: 4, commutes, predefined };

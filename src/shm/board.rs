@@ -184,7 +184,7 @@ impl SharedBoard {
             let (first, stride) = if len <= MEDIUM {
                 (self.slot().medium.0.get() as usize, MEDIUM)
             } else {
-                assert!(len <= SLOT, "a post of {len} bytes");
+                assert!(len <= SLOT, "a post longer than a slot");
                 let lane = self.lane.get().unwrap_or_else(|| self.pool.borrow_lane(&self.ledger));
                 self.lane.set(Some(lane));
                 (base + lane_offset(lane) + SKEW, SLOT)

@@ -87,6 +87,7 @@ fn every_node_algorithm_gives_right_results() {
                 ranks_per_node: ranks,
                 blocked: true,
                 single_copy: true,
+                shared_cache: true,
             };
             if (algorithm.limits)(&shape).is_none() {
                 continue;

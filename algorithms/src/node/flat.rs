@@ -88,13 +88,12 @@ async fn reduce(board: &impl Board, call: &Call<'_>, readers: Range<usize>, size
 async fn gather(board: &impl Board, call: &Call<'_>, readers: Range<usize>, size: usize) -> Result {
     let (me, input) = (board.member(), call.input());
     let (reads, own_chunks) = (readers.contains(&me), input.chunks(size));
-    let chunks = match call.collective {
-        Gatherv if !reads => own_chunks,
-        Gather | Allgather => own_chunks,
-        _ => {
-            (0..board.members()).map(|member| call.recv.get(member).chunks(size)).fold(own_chunks, usize::max)
+    let mut chunks = own_chunks;
+    if reads && call.collective.compares_pairs() {
+        for member in 0..board.members() {
+            chunks = chunks.max(call.recv.get(member).chunks(size));
         }
-    };
+    }
     let steps = if call.collective.has_size() { chunks } else { UNCOUNTED + 1 };
     let first = board.reserve(steps);
 

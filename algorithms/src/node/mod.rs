@@ -9,6 +9,7 @@
 pub mod alone;
 pub mod chain;
 pub mod doubling;
+pub mod fetching;
 pub mod flat;
 pub mod funnel;
 pub mod grid;

@@ -58,9 +58,19 @@ impl Packing {
 
     /// The `len` bytes that `writer` posted for this member.
     #[inline]
-    pub async fn read(self, board: &impl Board, writer: usize, step: Step, len: usize) -> Result<Span> {
-        let post = board.read(writer, step, self.len(writer), self.tally).await?;
-        Ok(self.place(post, writer, board.member(), len))
+    #[expect(clippy::manual_async_fn, reason = "the attribute of an `async fn` does not reach its body")]
+    pub fn read(
+        self,
+        board: &impl Board,
+        writer: usize,
+        step: Step,
+        len: usize,
+    ) -> impl Future<Output = Result<Span>> {
+        #[inline(always)]
+        async move {
+            let post = board.read(writer, step, self.len(writer), self.tally).await?;
+            Ok(self.place(post, writer, board.member(), len))
+        }
     }
 }
 

@@ -4,6 +4,8 @@
 //! `distance` after it. Members skip the steps at which they have nothing, but always post a block's first
 //! chunk, even an empty one: that is what lets each pair compare its sizes.
 
+use std::ops::Range;
+
 use super::{AHEAD, keep, on_one_node};
 use crate::Collective::*;
 use crate::{Board, Call, Info, Order, Parameters, Result, SLOT, Span, UNCOUNTED};
@@ -30,18 +32,32 @@ pub async fn run(board: &impl Board, call: &Call<'_>, _: &Parameters) -> Result 
 /// Sends `outgoing(member)` to each member and receives `incoming(member)` from each, itself included.
 /// The two ends of a pair must agree on whether it has a block.
 #[inline]
-pub async fn exchange(
+pub fn exchange(
     board: &impl Board,
     call: &Call<'_>,
+    outgoing: impl Fn(usize) -> Option<Span>,
+    incoming: impl Fn(usize) -> Option<Span>,
+) -> impl Future<Output = Result> {
+    exchange_but(board, call, 0..0, outgoing, incoming)
+}
+
+/// Like [`exchange`], but of blocks between two members with a length in `skipped`, only that is compared.
+#[inline]
+pub(super) async fn exchange_but(
+    board: &impl Board,
+    call: &Call<'_>,
+    Range { start, end }: Range<usize>,
     outgoing: impl Fn(usize) -> Option<Span>,
     incoming: impl Fn(usize) -> Option<Span>,
 ) -> Result {
     let (me, members) = (board.member(), board.members());
     let wrap = move |member: usize| if member >= members { member - members } else { member };
+    let moved =
+        move |block: Span| block.part(0, if (start..end).contains(&block.len()) { 0 } else { block.len() });
     let mut rounds = 0;
     for member in 0..members {
-        let longest = outgoing(member).map_or(0, Span::len).max(incoming(member).map_or(0, Span::len));
-        rounds = rounds.max(longest.div_ceil(SLOT).max(1));
+        let chunks = move |block: Span| if member == me { block } else { moved(block) }.chunks(SLOT);
+        rounds = rounds.max(outgoing(member).map_or(0, chunks)).max(incoming(member).map_or(0, chunks));
     }
     let (turns, steps) = (rounds * (members - 1), UNCOUNTED + members - 1);
     let first = board.reserve(steps);
@@ -56,8 +72,10 @@ pub async fn exchange(
     for turn in 0..turns {
         while posted < turns.min(turn + AHEAD) {
             let (round, reader) = (posting.0, wrap(me + posting.1));
-            if let Some(block) = outgoing(reader).filter(|block| round < block.chunks(SLOT)) {
-                board.post(first + posted, block.chunk(round, SLOT), block.len(), reader..reader + 1).await?;
+            if let Some(block) = outgoing(reader).filter(move |block| round < moved(*block).chunks(SLOT)) {
+                board
+                    .post(first + posted, moved(block).chunk(round, SLOT), block.len(), reader..reader + 1)
+                    .await?;
             }
             (posted, posting) = (posted + 1, after(posting));
         }
@@ -65,8 +83,8 @@ pub async fn exchange(
         if reading.1 == 1 {
             keep(board, call, me, own_to.chunk(round, SLOT), own_from.chunk(round, SLOT))?;
         }
-        if let Some(block) = incoming(writer).filter(|block| round < block.chunks(SLOT)) {
-            let to = block.chunk(round, SLOT);
+        if let Some(block) = incoming(writer).filter(move |block| round < moved(*block).chunks(SLOT)) {
+            let to = moved(block).chunk(round, SLOT);
             board.copy(to, board.read(writer, first + turn, to.len(), block.len()).await?);
         }
         board.release(first + turn + 1);

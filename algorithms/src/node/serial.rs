@@ -1,8 +1,8 @@
 //! Reductions whose elements are too large for a post: each member in turn broadcasts its whole operand.
 
-use super::{flat, on_one_node};
+use super::{on_one_node, tree};
 use crate::Collective::*;
-use crate::{Board, Call, Info, Order, Parameters, Result, SLOT, Span};
+use crate::{Board, Call, Info, Order, Parameters, Result, Span};
 
 /// See [`Info`].
 pub const INFO: Info = Info {
@@ -30,7 +30,7 @@ pub async fn run(board: &impl Board, call: &Call<'_>, _: &Parameters) -> Result 
     let (incoming, partial) = (board.scratch(input.len())?, board.scratch(call.output().len())?);
     for member in 0..members {
         let vector = if member == me { input } else { incoming };
-        flat::bcast(board, vector, member, SLOT).await?;
+        tree::bcast(board, &board.tree().relatives(me, member), vector).await?;
         match member {
             _ if member >= operands => {}
             0 => board.copy(partial, wanted(vector)),

@@ -1,0 +1,77 @@
+//! [`pairwise`](super::pairwise), but long blocks are copied straight out of their senders' buffers.
+//!
+//! No rank knows the call's size, so each pair decides for its own block, and also makes up for a refusal alone:
+//!
+//! 1. Short blocks are staged, and the lengths of long ones compared.
+//! 2. Senders of long blocks post their addresses, and the receivers fetch.
+//! 3. Receivers post the set of senders that the system refused them, which frees the senders' buffers.
+//! 4. The refused blocks are staged.
+
+use std::ops::Range;
+
+use super::on_one_node;
+use super::pairwise::exchange_but;
+use crate::Collective::*;
+use crate::{Board, Call, Info, Order, Parameters, Result, Span};
+
+/// See [`Info`].
+pub const INFO: Info = Info {
+    name: "fetching",
+    summary: "Like `pairwise`, with cross-memory attach for blocks above the threshold, up to 4 MiB.",
+    collectives: &[Alltoallv, Alltoallw],
+    limits: |shape| on_one_node(shape, Order::LeftFold, 1).filter(|_| shape.single_copy && shape.ranks <= 64),
+};
+
+const THRESHOLD: usize = 48 << 10;
+/// Past this a block no longer fits the cache, and staging overlaps its misses better.
+const LONGEST: usize = 4 << 20;
+
+/// The members in a set of bits.
+fn members_of(set: u64) -> impl Iterator<Item = usize> {
+    (0..64 - set.leading_zeros() as usize).filter(move |member| set >> member & 1 == 1)
+}
+
+/// Runs one member's part.
+pub async fn run(board: &impl Board, call: &Call<'_>, parameters: &Parameters) -> Result {
+    let threshold = if parameters.threshold == 0 { THRESHOLD } else { parameters.threshold };
+    let long: Range<usize> = threshold.saturating_add(1)..LONGEST + 1;
+    let (outgoing, incoming) = (move |to| Some(call.send.get(to)), move |from| Some(call.recv.get(from)));
+    exchange_but(board, call, long.clone(), outgoing, incoming).await?;
+
+    let (me, members) = (board.member(), board.members());
+    let (mut receivers, mut senders) = (0u64, 0u64);
+    for member in (0..members).filter(move |&member| member != me) {
+        receivers |= u64::from(long.contains(&call.send.get(member).len())) << member;
+        senders |= u64::from(long.contains(&call.recv.get(member).len())) << member;
+    }
+    let first = board.reserve(2);
+    if receivers != 0 {
+        let addresses = board.claim(first, 8 * members).await?;
+        for member in 0..members {
+            board.store(addresses.chunk(member, 8), &[call.send.get(member).address() as u64]);
+        }
+        board.publish(first, 0, members_of(receivers));
+    }
+    let word = move |post: Span, index: usize| {
+        let mut word = [0];
+        board.load(post.chunk(index, 8), &mut word);
+        word[0]
+    };
+    let (mut unfetched, mut unsent) = (0u64, 0u64);
+    if senders != 0 {
+        for sender in members_of(senders) {
+            let address = word(board.read(sender, first, 8 * members, 0).await?, me);
+            unfetched |= u64::from(!board.fetch(call.recv.get(sender), sender, address as usize)) << sender;
+        }
+        board.store(board.claim(first + 1, 8).await?, &[unfetched]);
+        board.publish(first + 1, 0, members_of(senders));
+    }
+    for receiver in members_of(receivers) {
+        unsent |= (word(board.read(receiver, first + 1, 8, 0).await?, 0) >> me & 1) << receiver;
+    }
+    board.release(first + 2);
+
+    let outgoing = move |to: usize| (unsent >> to & 1 == 1).then(|| call.send.get(to));
+    let incoming = move |from: usize| (unfetched >> from & 1 == 1).then(|| call.recv.get(from));
+    exchange_but(board, call, 0..0, outgoing, incoming).await
+}
