@@ -4,22 +4,28 @@ use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Poll;
+use std::time::{Duration, Instant};
 
 use crate::Context;
 
 /// How often a wait looks at its flag before the loop gets a turn, when each rank has a core.
 const SPINS: u32 = 96;
-/// Rounds of the loop before it offers the core to others, when none seemed to want it.
-const PATIENCE: u32 = 16;
+/// How long one wait lasts before it offers the core although there seems to be no crowd.
+const PATIENCE: Duration = Duration::from_micros(100);
+/// A wait looks at the clock once in this many rounds.
+const CLOCK_PERIOD: u64 = 16;
 /// In a crowd, the host is driven once in this many rounds: its progress call is slow, and may yield too.
-const HOST_PERIOD: u32 = 16;
-/// How many yields one verdict on crowding is drawn from.
+const HOST_PERIOD: u64 = 16;
+/// How many rounds one verdict on crowding is drawn from.
 const SAMPLE: u32 = 32;
+/// How long a crowd is believed in before spinning is tried again.
+const TERM: Duration = Duration::from_millis(100);
 
-/// Whether other threads want this process's cores.
+/// Whether this process's waits end sooner if it gives its core away.
 ///
 /// It is observed rather than derived from the topology, which says nothing of other jobs, of threads, or of
-/// ranks in other containers: a yield that switches threads is counted by the kernel.
+/// ranks in other containers: the kernel counts each yield that switches threads. Yielding to an unrelated
+/// process only makes a short wait long, so a crowd is believed in once spinning has failed, and only for a term.
 #[derive(Default)]
 pub struct Crowding(AtomicBool);
 
@@ -30,17 +36,40 @@ impl Crowding {
         if self.0.load(Relaxed) { 0 } else { SPINS }
     }
 
-    fn yield_core(&self) {
-        thread_local!(static SEEN: Cell<(u32, i64)> = const { Cell::new((0, 0)) });
-        let (yields, mut switches) = SEEN.get();
-        if yields == 0 {
-            switches = involuntary_switches();
+    /// Ends round `round` of a wait.
+    fn pass(&self, crowded: bool, round: u64) {
+        thread_local! {
+            /// The rounds of the current sample, across waits, and the count of switches at its start.
+            static SEEN: Cell<(u32, i64)> = const { Cell::new((0, 0)) };
+            /// When the crowd was seen, or else when the current wait first looked at the clock.
+            static SINCE: Cell<Option<Instant>> = const { Cell::new(None) };
         }
-        std::thread::yield_now();
-        if yields + 1 == SAMPLE {
-            self.0.store(involuntary_switches() - switches >= i64::from(SAMPLE / 4), Relaxed);
+        let outlasts = |time: Duration| SINCE.get().is_none_or(|since| since.elapsed() >= time);
+        let mut verdict = crowded;
+        if crowded {
+            std::thread::yield_now();
+        } else if round == CLOCK_PERIOD {
+            SINCE.set(Some(Instant::now()));
+        } else if round.is_multiple_of(CLOCK_PERIOD) && outlasts(PATIENCE) {
+            let before = involuntary_switches();
+            std::thread::yield_now();
+            verdict = involuntary_switches() > before;
         }
-        SEEN.set(((yields + 1) % SAMPLE, switches));
+
+        // A host that yields in its own progress call shows a crowd here too.
+        let (rounds, before) = SEEN.get();
+        if rounds < SAMPLE && verdict == crowded {
+            return SEEN.set((rounds + 1, before));
+        }
+        let switches = involuntary_switches();
+        SEEN.set((0, switches));
+        if verdict == crowded {
+            verdict = switches - before >= i64::from(SAMPLE / 4) && !(crowded && outlasts(TERM));
+        }
+        if verdict != crowded {
+            SINCE.set(Some(Instant::now()));
+            self.0.store(verdict, Relaxed);
+        }
     }
 }
 
@@ -57,27 +86,23 @@ impl Context {
     /// Polls until ready, while driving all our requests and the host's, and yielding in a crowd.
     #[inline]
     pub fn wait_until<T>(&self, mut poll: impl FnMut() -> Poll<T>) -> T {
-        let mut round = 0u32;
+        let mut round = 0;
         loop {
             if let Poll::Ready(value) = poll() {
                 return value;
             }
-            round = round.wrapping_add(1);
+            round += 1;
             self.idle(round);
         }
     }
 
     #[inline(never)]
-    fn idle(&self, round: u32) {
+    fn idle(&self, round: u64) {
         let crowded = self.crowding.0.load(Relaxed);
         self.progress();
         if let Some(host) = self.host.as_ref().filter(|_| !crowded || round.is_multiple_of(HOST_PERIOD)) {
             host.progress();
         }
-        // Counted across waits: a host that yields ends each wait in a few rounds, and a crowd would never be seen.
-        thread_local!(static ROUNDS: Cell<u32> = const { Cell::new(0) });
-        if crowded || ROUNDS.replace(ROUNDS.get().wrapping_add(1)) % PATIENCE == PATIENCE - 1 {
-            self.crowding.yield_core();
-        }
+        self.crowding.pass(crowded, round);
     }
 }
