@@ -206,3 +206,12 @@ pub fn say(message: impl fmt::Display) {
     use std::io::Write;
     let _ = std::io::stderr().write_all(format!("tiercoll: {message}\n").as_bytes());
 }
+
+/// Says why the job cannot go on. All its ranks may have the same to say, so those after the first hold back for a
+/// moment, in which their launcher ends them if rank 0 has spoken.
+pub fn say_before_ending(message: impl fmt::Display) {
+    if crate::settings::launcher_rank().is_some_and(|rank| rank > 0) {
+        std::thread::sleep(Duration::from_secs(5));
+    }
+    say(message);
+}

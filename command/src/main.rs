@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod bench;
+mod cliffs;
 mod explain;
 mod info;
 mod linkage;
@@ -60,7 +61,7 @@ fn main() -> ExitCode {
         Command::Simulate(arguments) => simulate::main(arguments),
     };
     outcome.unwrap_or_else(|error| {
-        tiercoll::text::say(error);
+        tiercoll::text::say_before_ending(error);
         ExitCode::FAILURE
     })
 }

@@ -113,7 +113,7 @@ fn overlap(one: &Rule, other: &Rule) -> bool {
 
 /// What is wrong with `rule` after those `before` it, if anything. `effort` is what may still be spent.
 fn fault(before: &[Rule], rule: &Rule, effort: &mut usize) -> Outcome<Option<String>> {
-    let rules = before.iter().filter(|other| overlap(other, rule)).chain([rule]).cloned().collect();
+    let rules = before.iter().chain([rule]).cloned().collect();
     let (all, alone) = (
         Settings { rules, ..Settings::default() },
         Settings { rules: vec![rule.clone()], ..Settings::default() },
@@ -153,9 +153,6 @@ fn fault(before: &[Rule], rule: &Rule, effort: &mut usize) -> Outcome<Option<Str
         }
     }
     Ok(Some(match &winners[..] {
-        [] if !rule.memory.is_empty() && !rule.memory.contains(&tiercoll::rules::MemoryKind::Host) => {
-            "never applies: calls on GPU memory are left to the MPI".into()
-        }
         [] => "never applies: its algorithm can run no call that meets its conditions".into(),
         winners => {
             let named: String =
@@ -168,7 +165,11 @@ fn fault(before: &[Rule], rule: &Rule, effort: &mut usize) -> Outcome<Option<Str
 fn check(rules: &[Rule]) -> Outcome {
     let (mut effort, mut faults) = (EFFORT, 0);
     for (index, rule) in rules.iter().enumerate() {
-        if let Some(fault) = fault(&rules[..index], rule, &mut effort)? {
+        // Rules for GPU buffers alone are a table of their own, which comes before the others.
+        let bare = |rule: &Rule| Rule { memory: Vec::new(), ..rule.clone() };
+        let rivals = rules[..index].iter().filter(|other| other.is_for_devices() == rule.is_for_devices());
+        let rivals: Vec<Rule> = rivals.filter(|other| overlap(other, rule)).map(bare).collect();
+        if let Some(fault) = fault(&rivals, &bare(rule), &mut effort)? {
             faults += 1;
             print(&format!("{}: {rule} {fault}\n", rule.origin))?;
         }

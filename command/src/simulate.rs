@@ -7,7 +7,7 @@ use tiercoll::{Algorithm, Collective, Plan, Query, Reduction};
 use tiercoll_algorithms::simulator::{Case, Costs, Failure, Level, Machine, check};
 use tiercoll_algorithms::{Location, Parameters};
 
-use super::Outcome;
+use super::{Outcome, cliffs};
 
 const MOST_RANKS: usize = 1 << 20;
 const MOST_PER_NODE: i64 = 4096;
@@ -30,6 +30,9 @@ pub struct Arguments {
     /// Run every algorithm that can serve the call, beside the rules' choice.
     #[arg(long)]
     compare: bool,
+    /// Add the sizes around each rule's boundary, and name any size that is much slower than a larger one.
+    #[arg(long, conflicts_with = "algorithm")]
+    cliffs: bool,
     /// Print JSON.
     #[arg(long)]
     json: bool,
@@ -160,15 +163,30 @@ pub fn main(arguments: Arguments) -> Outcome {
     let mut machine = arguments.machine.build()?;
     machine.budget = arguments.budget;
     let (selector, mut rows) = (Selector::new(&super::settings()?, &machine.shape()), Vec::new());
+    let mut verdicts = String::new();
     for &collective in &arguments.collectives {
-        for &bytes in if collective == Collective::Barrier { &[0][..] } else { &arguments.bytes } {
+        let element = if collective.reduces() { arguments.element as usize } else { 1 };
+        let sizes = match collective {
+            Collective::Barrier => vec![0],
+            _ if arguments.cliffs => {
+                cliffs::with_boundaries(&arguments.bytes, &selector, collective, element)
+            }
+            _ => arguments.bytes.clone(),
+        };
+        let first = rows.len();
+        for bytes in sizes {
             rows.extend(arguments.rows(&machine, &selector, collective, bytes)?);
+        }
+        if arguments.cliffs {
+            let time = |row: &Row| Some((row.bytes, row.figures.as_ref()?.simulated_microseconds));
+            let times: Vec<_> = rows[first..].iter().filter(|row| row.chosen).filter_map(time).collect();
+            verdicts += &cliffs::verdict(collective.name(), &times);
         }
     }
     super::print(&if arguments.json {
         format!("{:#}\n", serde_json::json!({ "rows": rows }))
     } else {
-        table(&rows)
+        table(&rows) + &verdicts
     })
 }
 

@@ -158,7 +158,7 @@ impl Rule {
     }
 
     /// Whether it is about calls on GPUs alone. Such a call otherwise follows the rules for main memory.
-    pub(crate) fn is_for_devices(&self) -> bool {
+    pub fn is_for_devices(&self) -> bool {
         !admits(&self.memory, MemoryKind::Host)
     }
 }

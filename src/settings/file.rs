@@ -64,6 +64,9 @@ impl<'a> Document<'a> {
         let table = DeTable::parse(self.text).map_err(|error| {
             self.refuse(error.span().unwrap_or_default(), format!("not valid TOML: {}", error.message()))
         })?;
+        if table.get_ref().is_empty() {
+            return Ok(());
+        }
         let is_version = |key: &str| key.eq_ignore_ascii_case("version");
         let Some((_, version)) = table.get_ref().iter().find(|(key, _)| is_version(key.get_ref())) else {
             return Err(format!("{}: the file must start with `version = {FILE_VERSION}`", self.name));

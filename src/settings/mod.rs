@@ -135,9 +135,10 @@ impl Setting {
         (self.show)(settings)
     }
 
-    /// Sets it from `text`, which was found at `origin`. Rules go ahead of those already there.
+    /// Sets it from `text`, which was found at `origin`; empty is the default. Rules go ahead of those already there.
     pub fn set(&self, settings: &mut Settings, text: &str, origin: &str) -> Result<(), String> {
-        (self.read)(settings, text.trim(), origin).map_err(|mistake| format!("{origin}: {mistake}"))?;
+        let text = if text.trim().is_empty() { self.default } else { text.trim() };
+        (self.read)(settings, text, origin).map_err(|mistake| format!("{origin}: {mistake}"))?;
         settings.origins.insert(self.name, origin.into());
         Ok(())
     }

@@ -8,6 +8,8 @@ use super::series::Series;
 use crate::Outcome;
 
 const PANEL: (u32, u32) = (480, 340);
+/// The width that the title needs.
+const NARROWEST: u32 = 960;
 const TITLE: u32 = 44;
 const FONT: &str = "sans-serif";
 /// Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -30,11 +32,13 @@ pub fn draw(layout: &str, all: &[Series]) -> Outcome<String> {
     let columns = if drawn.len() == 4 { 2 } else { drawn.len().min(3) };
     let rows = drawn.len().div_ceil(columns);
     let mut svg = String::new();
-    let page = SVGBackend::with_string(&mut svg, (PANEL.0 * columns as u32, PANEL.1 * rows as u32 + TITLE));
+    let page = SVGBackend::with_string(
+        &mut svg,
+        (NARROWEST.max(PANEL.0 * columns as u32), PANEL.1 * rows as u32 + TITLE),
+    );
     let page = page.into_drawing_area();
     page.fill(&WHITE)?;
-    let body =
-        page.margin(8, 0, 0, 0).titled(&format!("Latency of {layout} (lower is better)"), (FONT, 22))?;
+    let body = page.margin(8, 0, 0, 0).titled(&format!("Latency of {layout}"), (FONT, 22))?;
     drawn
         .iter()
         .zip(body.split_evenly((rows, columns)))
@@ -82,6 +86,6 @@ fn panel(area: &DrawingArea<SVGBackend, Shift>, series: &Series) -> Outcome<()> 
     Ok(legend
         .position(SeriesLabelPosition::UpperLeft)
         .label_font((FONT, 15))
-        .background_style(WHITE)
+        .background_style(WHITE.mix(0.6))
         .draw()?)
 }

@@ -13,7 +13,7 @@ use tiercoll::text::{choose, parse_size};
 use tiercoll::{Collective, Element, Op, Plan};
 
 use super::measure::{self, Case, Contender, Job, LARGEST, Launch, Mode, Timing, median, pattern};
-use super::{Outcome, check_writable, print, write};
+use super::{Outcome, check_writable, cliffs, print, write};
 
 /// Each size is timed this often, in turn with the others, so that a passing disturbance spoils none.
 const ROUNDS: u32 = 7;
@@ -94,12 +94,12 @@ impl Arguments {
         }
         let unit = case(0).query().element;
         if self.cliffs {
-            let span = sizes.iter().min().copied().unwrap_or(1)..=sizes.iter().max().copied().unwrap_or(0);
-            let boundaries = Selector::new(job.team.settings(), &shape).boundaries(collective);
-            let last_before = boundaries.into_iter().map(|first| (first - 1) / unit * unit);
-            let around =
-                last_before.flat_map(|last| [last.saturating_sub(unit), last, last.saturating_add(unit)]);
-            sizes.extend(around.filter(|size| span.contains(size)));
+            sizes = cliffs::with_boundaries(
+                &sizes,
+                &Selector::new(job.team.settings(), &shape),
+                collective,
+                unit,
+            );
         }
         let whole: BTreeSet<usize> = sizes.iter().map(|bytes| bytes.next_multiple_of(unit)).collect();
         whole.into_iter().map(case).collect()

@@ -5,9 +5,6 @@ use tiercoll::text::{size, table};
 
 use crate::measure::{Case, Contender, Job, Mode};
 
-/// A size that takes this many times as long as a larger one is a cliff.
-const CLIFF: f64 = 1.3;
-
 /// One contender at one size.
 #[derive(Serialize)]
 pub struct Row {
@@ -124,24 +121,10 @@ impl Series {
         text
     }
 
-    /// A line for each size that takes much longer than a larger one, or else for the one that comes closest.
+    /// The verdict on cliffs in the rules' choice.
     pub fn cliffs(&self) -> String {
-        let ours: Vec<&Row> = self.rows.iter().filter(|row| row.contender == self.contenders[0]).collect();
-        let drop = |(index, row): (usize, &&Row)| {
-            let fastest =
-                ours[index + 1..].iter().min_by(|a, b| a.microseconds.total_cmp(&b.microseconds))?;
-            let ratio = row.microseconds / fastest.microseconds;
-            Some((ratio, format!("{} takes {ratio:.2}x as long as {}", size(row.bytes), size(fastest.bytes))))
-        };
-        let drops: Vec<(f64, String)> = ours.iter().enumerate().filter_map(drop).collect();
-        match drops.iter().max_by(|a, b| a.0.total_cmp(&b.0)) {
-            None => String::new(),
-            Some((ratio, words)) if *ratio <= CLIFF => format!("  No cliff: at worst, {words}.\n"),
-            Some(_) => drops
-                .iter()
-                .filter(|drop| drop.0 > CLIFF)
-                .map(|(_, words)| format!("  Cliff: {words}.\n"))
-                .collect(),
-        }
+        let ours = || self.rows.iter().filter(|row| row.contender == self.contenders[0]);
+        let times: Vec<(usize, f64)> = ours().map(|row| (row.bytes, row.microseconds)).collect();
+        crate::cliffs::verdict(ours().next().map_or("", |row| row.collective), &times)
     }
 }

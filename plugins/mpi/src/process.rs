@@ -44,7 +44,7 @@ impl Process {
         let mut settings =
             Settings::with_parameters(|name| host.shell.parameter(name)).unwrap_or_else(|why| {
                 // Carrying on without tiercoll would hang any rank whose settings are good.
-                crate::say(why);
+                tiercoll::text::say_before_ending(why);
                 // SAFETY: it ends the process, which makes the launcher end the job.
                 unsafe { libc::_exit(2) }
             });
