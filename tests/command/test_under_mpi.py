@@ -33,7 +33,9 @@ def test_status_and_the_watchdog_name_a_rank_that_is_held_back(
     # The ranks' errors go to a file, so that the last rank can wait for the watchdog.
     logged = ["sh", "-c", 'exec "$@" 2>>errors', "sh"]
     until = f"until grep -q 'Absent: rank 2$' errors; do sleep 0.1; done; {TIERCOLL} status"
-    job = bed.run(held_back(call, until), layout, env={"TIERCOLL_WATCHDOG": "1s"} | LINKS[link], wrapper=logged)
+    job = bed.run(
+        held_back(call, until), layout, env={"TIERCOLL_WATCHDOG": "1s"} | LINKS[link], wrapper=logged
+    )
     job.succeeded().report.assert_served(["allreduce"], "shm" if isinstance(layout, OneHost) else link)
     for text in job.stdout, (job.directory / "errors").read_text():
         assert state in text
@@ -82,7 +84,7 @@ def test_a_bad_value_on_one_rank_is_named_too(bed: Bed) -> None:
 
 @each_mpi()
 def test_bench_checks_the_hosts_collectives_beside_ours(bed: Bed, mpi: str) -> None:
-    arguments = "bench all --bytes 24,40k --time 0 --mode blocking,nonblocking,persistent --json".split()
+    arguments = shlex.split("bench all --bytes 24,40k --time 0 --mode blocking,nonblocking,persistent --json")
     job = bed.run([build.TIERCOLL, *arguments], OneHost(2), mpi, loader=()).succeeded()
     rows = json.loads(job.stdout)["rows"]
     for contender in "tiercoll", "host":
@@ -92,7 +94,15 @@ def test_bench_checks_the_hosts_collectives_beside_ours(bed: Bed, mpi: str) -> N
 
 @pytest.mark.parametrize("stage", ["flat", "tree"])
 def test_a_rule_chooses_the_stage_within_nodes(bed: Bed, stage: str) -> None:
-    command: Command = [build.TIERCOLL, "bench", "barrier,bcast,reduce,allreduce", "-b", "24,600k", "--time", "0"]
+    command: Command = [
+        build.TIERCOLL,
+        "bench",
+        "barrier,bcast,reduce,allreduce",
+        "-b",
+        "24,600k",
+        "--time",
+        "0",
+    ]
     job = bed.run(command, VirtualNodes("abaab"), env={"TIERCOLL_RULES": f"level=node:@{stage}"}, loader=())
     job.succeeded().report.assert_served(["barrier", "bcast", "reduce", "allreduce"], "host")
 

@@ -112,12 +112,13 @@ impl Arguments {
         let timing = Timing { mode, effort: self.time / ROUNDS, compute: Duration::ZERO };
         // For each case and contender, each round's time and the part of it that was not hidden.
         let mut samples = vec![vec![Vec::new(); contenders.len()]; cases.len()];
-        for _ in 0..ROUNDS {
+        for round in 0..ROUNDS as usize {
             for (&case, samples) in cases.iter().zip(&mut samples) {
                 let workload = job.workload(case);
-                for (&contender, samples) in
-                    contenders.iter().zip(samples).filter(|(who, _)| job.can_run(**who, case, mode))
-                {
+                // Each round starts with another contender, since what ran before leaves its trace in the caches.
+                let turns = (round..round + contenders.len()).map(|turn| turn % contenders.len());
+                for turn in turns.filter(|&turn| job.can_run(contenders[turn], case, mode)) {
+                    let (contender, samples) = (contenders[turn], &mut samples[turn]);
                     let seconds = job.time(contender, &workload, timing)?;
                     let computing = Timing { compute: Duration::from_secs_f64(seconds), ..timing };
                     let exposed =

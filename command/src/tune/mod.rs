@@ -42,6 +42,11 @@ pub struct Arguments {
     launch: Launch,
 }
 
+/// The powers of two and, from 1 KiB, the sizes halfway between: what wins at a power of two may lose beside it.
+fn sizes() -> impl Iterator<Item = usize> {
+    (3..).flat_map(|power| [1 << power].into_iter().chain((power >= 10).then(|| 3 << (power - 1))))
+}
+
 /// The plans worth trying: each algorithm as it is, and `usual` with each parameter changed.
 fn plans(shape: &Shape, case: Case, usual: Plan) -> Vec<Plan> {
     // Each job measures its own aggregation trees.
@@ -75,10 +80,7 @@ impl Arguments {
         for collective in Collective::ALL.into_iter().filter(|collective| named.contains(collective)) {
             let sizes = match collective {
                 Collective::Barrier => vec![0],
-                _ => (3..30)
-                    .map(|power| 1 << power)
-                    .take_while(|&bytes| bytes <= self.max_bytes.max(8))
-                    .collect(),
+                _ => sizes().take_while(|&bytes| bytes <= self.max_bytes.clamp(8, LARGEST)).collect(),
             };
             let cases =
                 sizes.into_iter().map(|bytes| Case { collective, bytes, element: Element::F64, op: Op::Sum });

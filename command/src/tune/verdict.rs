@@ -12,7 +12,9 @@ const MARGIN: f64 = 0.96;
 /// A candidate is dropped once it has taken this many times as long as the built-in choice in every round.
 const HOPELESS: f64 = 1.5;
 /// What one more rule must gain, summed over its sizes as the logarithm of the speed-up.
-const PRICE: f64 = 0.06;
+const PRICE: f64 = 0.1;
+/// What it must also gain at each of its sizes, so that it does not reach over those where it makes no difference.
+const TOLL: f64 = 0.025;
 
 /// A candidate, and its time in each round until it was dropped.
 pub struct Entrant {
@@ -85,8 +87,7 @@ fn cheapest_path(cells: &[Cell]) -> Vec<Option<Contender>> {
     for cell in cells {
         // Where a candidate is the built-in choice itself, a rule may run through, but is better left out.
         let forced = cell.entrants.iter().map(|entrant| entrant.contender);
-        let forced =
-            forced.filter_map(|contender| Some((Some(contender), cell.cost(contender)? + PRICE / 20.0)));
+        let forced = forced.filter_map(|contender| Some((Some(contender), cell.cost(contender)? + TOLL)));
         let extend = |(choice, cost): (Option<Contender>, f64)| {
             let step = |(sum, path): &(f64, Vec<_>)| {
                 let price = if choice.is_some() && path.last() != Some(&choice) { PRICE } else { 0.0 };
