@@ -88,7 +88,10 @@ fn load(path: Option<&Path>) -> Outcome<()> {
     for candidate in path.map_or_else(|| found.collect(), |path| vec![path.to_owned()]) {
         // SAFETY: an MPI library may be loaded into any process. It is never unloaded.
         match unsafe { Loaded::open(Some(&candidate), RTLD_NOW | RTLD_GLOBAL) } {
-            Ok(library) => return Ok(std::mem::forget(library)),
+            Ok(library) => {
+                library.into_raw();
+                return Ok(());
+            }
             Err(error) => {
                 why = std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string)
             }
