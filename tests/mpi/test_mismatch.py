@@ -34,7 +34,8 @@ def test_on_one_host(bed, mpi, kind):
 
 @pytest.mark.full
 @pytest.mark.parametrize("link", LINKS)
-@pytest.mark.parametrize("kind", VALUES)
+@pytest.mark.parametrize("kind", [kind for kind in VALUES if kind != "roots"])
 def test_across_nodes(bed, kind, link):
+    """Between nodes a signature travels only with a message, and two roots that both wait send none."""
     command = [build.scenarios("ompi4"), f"mismatch.{kind}"]
     assert_named(bed.run(command, VirtualNodes("ab"), env=LINKS[link] | {"LIMIT_S": "30"}), VALUES[kind])
