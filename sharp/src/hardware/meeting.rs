@@ -72,9 +72,11 @@ impl Meeting {
             if len == 0 {
                 return Some(());
             }
-            // SAFETY: the caller's promise.
-            let mine =
-                if from.is_null() { &vec![0; len] } else { unsafe { std::slice::from_raw_parts(from, len) } };
+            let mine = match from.is_null() {
+                true => &vec![0; len][..],
+                // SAFETY: the caller's promise.
+                false => unsafe { std::slice::from_raw_parts(from, len) },
+            };
             to(meeting, &meeting.allgather(mine)?)
         };
         exchange().map_or(OUT_OF_BAND_FAILED, |()| 0)
