@@ -36,7 +36,7 @@ pub unsafe fn copy(to: Span, from: Span) {
                 from.copy_to_nonoverlapping(to, 8);
                 from.add(len - 8).copy_to_nonoverlapping(to.add(len - 8), 8);
             }
-            ..LONG => from.copy_to_nonoverlapping(to, len),
+            1..8 | 17..LONG => from.copy_to_nonoverlapping(to, len),
             LONG.. => copy_long(to, from, len),
         }
     }

@@ -119,6 +119,15 @@ pub trait Shell: Sync {
     /// Drives the host's progress engine once. Not called for Open MPI, which exports that.
     fn drive(&self) {}
 
+    /// A private communicator with the members of `parent` and the error handler `handler`, where the plugin has a
+    /// better way to make one than `MPI_Comm_split`. Collective.
+    ///
+    /// # Safety
+    /// The caller is making a blocking collective call on `parent`, an intracommunicator.
+    unsafe fn twin(&self, _parent: Handle, _handler: Handle) -> Option<Result<Handle, c_int>> {
+        None
+    }
+
     /// False if no communicator can hold processes of another job. It is asked at each set-up.
     fn may_span_jobs(&self) -> bool;
 

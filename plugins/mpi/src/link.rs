@@ -13,8 +13,10 @@ use tiercoll::{Collective, Error, Reason, Signature, Span};
 use crate::packing::Shape;
 use crate::process::in_hook;
 use crate::tag::{FAREWELL, Tags};
-use crate::{Family, Handle, Result, Status, host};
+use crate::{Handle, Result, Status, host};
 
+/// The program must keep most of the host's context identifiers, of which MPICH has 2,048.
+const MOST_SPLITS: usize = 256;
 /// How many polls a transfer waits before it looks for a peer's farewell.
 const SUSPICION: u32 = 4096;
 /// How long a rank that gives up waits for the transfers that it cannot cancel.
@@ -67,22 +69,25 @@ pub(crate) struct HostLink {
 impl HostLink {
     /// Opens a link between the ranks of `parent`. Collective, and all ranks get the same answer.
     pub fn open(parent: Handle, rank: usize, ranks: usize) -> Result<Self, Reason> {
-        let (host, [mut communicator, mut handler], mut size) = (host(), [0; 2], 0);
-        // The program must keep most of the host's context identifiers, of which MPICH has 2,048.
-        let allowed = if host.family() == Family::OpenMpi { 2048 } else { 256 };
-        let colour = c_int::from(OPEN.load(Relaxed) >= allowed) * (rank as c_int + 1);
+        let (host, mut size) = (host(), 0);
+        let mut communicator;
+        let colour = c_int::from(OPEN.load(Relaxed) >= MOST_SPLITS) * (rank as c_int + 1);
         let (mut bound, mut found) = (0, 0);
         // SAFETY: `parent` is alive, and the pointers are to what the functions write.
         unsafe {
-            // A split, unlike a duplicate, runs none of the program's attribute callbacks. It inherits the handler.
-            (host.mpi.Comm_get_errhandler)(parent, &mut handler);
-            (host.mpi.Comm_set_errhandler)(parent, host.errors_return);
-            let code = (host.mpi.Comm_split)(parent, colour, 0, &mut communicator);
-            (host.mpi.Comm_set_errhandler)(parent, handler);
-            (host.mpi.Errhandler_free)(&mut handler);
-            if code != 0 {
-                return Err("the host could not make a communicator for messages between nodes");
-            }
+            let split = || {
+                // A split, unlike a duplicate, runs none of the program's attribute callbacks. It inherits the handler.
+                let [mut made, mut handler] = [0; 2];
+                (host.mpi.Comm_get_errhandler)(parent, &mut handler);
+                (host.mpi.Comm_set_errhandler)(parent, host.errors_return);
+                let code = (host.mpi.Comm_split)(parent, colour, 0, &mut made);
+                (host.mpi.Comm_set_errhandler)(parent, handler);
+                (host.mpi.Errhandler_free)(&mut handler);
+                if code == 0 { Ok(made) } else { Err(code) }
+            };
+            let made = host.shell.twin(parent, host.errors_return).unwrap_or_else(split);
+            communicator =
+                made.map_err(|_| "the host could not make a communicator for messages between nodes")?;
             (host.mpi.Comm_set_errhandler)(communicator, host.errors_return);
             (host.mpi.Comm_size)(communicator, &mut size);
             if size as usize != ranks {

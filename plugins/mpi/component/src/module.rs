@@ -173,17 +173,13 @@ impl Module {
         code
     }
 
-    /// The allgather beneath us, for set-up. The safety rules are those of [`pass_on`](Self::pass_on).
+    /// Open MPI's plain allgather, for set-up. The module beneath us might be `coll/han`, which would first split
+    /// the communicator. The safety rules are those of [`pass_on`](Self::pass_on).
     pub unsafe fn allgather(&self, communicator: Handle, mine: &[u8], all: &mut [u8]) -> c_int {
-        type Allgather =
-            unsafe extern "C" fn(*const u8, c_int, Handle, *mut u8, c_int, Handle, Handle, usize) -> c_int;
-        let (len, byte) = (mine.len() as c_int, host().byte);
-        // SAFETY: the caller's promises; slot 0 has this type, and `all` has room for every rank's bytes.
-        unsafe {
-            self.pass_on(0, |Entry { function, module }| {
-                let allgather: Allgather = std::mem::transmute(function);
-                allgather(mine.as_ptr(), len, byte, all.as_mut_ptr(), len, byte, communicator, module)
-            })
-        }
+        let allgather = internals().functions.ompi_coll_base_allgather_intra_recursivedoubling;
+        let (len, byte, module) =
+            (mine.len() as c_int, host().byte, std::ptr::from_ref(self) as usize - PRIVATE);
+        // SAFETY: the caller's promises; `all` has room for every rank's bytes, and the module goes unused.
+        unsafe { allgather(mine.as_ptr(), len, byte, all.as_mut_ptr(), len, byte, communicator, module) }
     }
 }
