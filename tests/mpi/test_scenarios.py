@@ -16,6 +16,7 @@ FAMILIES = {
     "shapes": {"allgather", "allreduce"},
     "reductions": {"allreduce", "reduce", "reduce_scatter_block", "scan"},
     "predefined": {"allreduce", "bcast"},
+    "padding": {"allreduce", "scan"},
     "lifetimes": {"allreduce", "bcast"},
     "placement": {"gatherv", "reduce"},
     "communicators": COLLECTIVES,

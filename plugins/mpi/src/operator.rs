@@ -112,15 +112,16 @@ impl HostOperator {
         // A compiler may assume the alignment of the user's type, and no type's exceeds a factor of its size.
         let alignment = 1 << (layout.size | ALIGNMENT).trailing_zeros();
         let aligned = (typed(to) | typed(left)).is_multiple_of(alignment);
+        // A user's function may assign whole structures, so even a lone element needs room for its padding.
+        let gapless = layout.compact && layout.extent == layout.size as isize;
         // SAFETY: the spans are the caller's, and each buffer covers every byte of `count` typed elements.
         unsafe {
-            if layout.is_dense(count) && aligned && to != left {
+            if gapless && aligned && to != left {
                 std::ptr::copy(right.address() as *const u8, to.address() as *mut u8, to.len());
                 return self.reduce(typed(left), typed(to), count);
             }
             let last = layout.extent * (count as isize - 1);
             let lowest = layout.offset + last.min(0);
-            // A user's function may assign whole structures, whose padding lies past the last byte of data.
             let room = layout.reach.max(layout.extent.unsigned_abs()) + last.unsigned_abs() + 2 * ALIGNMENT;
             let room = room.next_multiple_of(ALIGNMENT);
             let buffer = Buffer::new(2 * room)?;

@@ -81,26 +81,67 @@ pub(crate) enum Direction {
     Unpack,
 }
 
-/// Like [`convert`], for a buffer that may be on a GPU, where the host may not be able to reach it.
+/// How a copy of typed elements holds them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// With no gaps.
+    Packed,
+    /// As the kernels take value-index pairs: as C lays them out, padding and all.
+    Padded,
+}
+
+impl Form {
+    /// The bytes that one element takes.
+    #[inline]
+    pub fn bytes(self, layout: &Layout) -> usize {
+        if self == Self::Packed { layout.size } else { layout.extent as usize }
+    }
+}
+
+/// Like [`convert`], for either form and a buffer that may be on a GPU, where the host may not be able to reach it.
 /// A type that spans allocations is left to the host.
 pub(crate) unsafe fn convert_anywhere(
     direction: Direction,
     buffer: usize,
     layout: &Layout,
-    packed: Span,
+    (form, packed): (Form, Span),
     communicator: Handle,
 ) -> Result {
-    let last = layout.extent.wrapping_mul((packed.len() / layout.size) as isize - 1);
+    let last = layout.extent.wrapping_mul((packed.len() / form.bytes(layout)) as isize - 1);
     let lowest = layout.start(buffer).wrapping_add_signed(last.min(0));
     // SAFETY: the caller's promise, and a copy of the range holds all the elements.
     unsafe {
         let at = |copy: usize| {
-            convert(direction, buffer.wrapping_sub(lowest).wrapping_add(copy), layout, packed, communicator)
+            let buffer = buffer.wrapping_sub(lowest).wrapping_add(copy);
+            match form {
+                Form::Packed => convert(direction, buffer, layout, packed, communicator)?,
+                Form::Padded => convert_pairs(direction, buffer, layout, packed),
+            }
+            Ok(())
         };
         match (DeviceRange::find(Span::new(lowest, layout.reach + last.unsigned_abs()))?, direction) {
             (None, _) => at(lowest),
             (Some(range), Direction::Pack) => range.read(at),
             (Some(range), Direction::Unpack) => range.write(at),
+        }
+    }
+}
+
+/// Like [`convert`], for pairs of a value and an `int` in their padded form. The padding in `buffer` is not touched:
+/// the program may keep something else there, and the last pair's need not exist.
+unsafe fn convert_pairs(direction: Direction, buffer: usize, layout: &Layout, padded: Span) {
+    const INDEX: usize = size_of::<c_int>();
+    let (typed, flat) = (buffer as *mut u8, padded.address() as *mut u8);
+    let (to, from) = if direction == Direction::Pack { (flat, typed) } else { (typed, flat) };
+    // SAFETY: both sides have the pairs' fields, which begin and end each pair's reach, and `padded` has it all.
+    unsafe {
+        if direction == Direction::Pack {
+            flat.write_bytes(0, padded.len());
+        }
+        for value in (0..padded.len()).step_by(Form::Padded.bytes(layout)) {
+            let index = value + layout.reach - INDEX;
+            to.add(value).copy_from_nonoverlapping(from.add(value), layout.size - INDEX);
+            to.add(index).copy_from_nonoverlapping(from.add(index), INDEX);
         }
     }
 }

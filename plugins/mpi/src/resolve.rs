@@ -8,7 +8,7 @@ use tiercoll::{Blocks, Call, Error, Reason, Reduction, Span};
 use crate::datatype::Layout;
 use crate::operator::{HostOperator, Operator};
 use crate::packing::Direction::{self, Pack, Unpack};
-use crate::packing::{Buffer, convert_anywhere};
+use crate::packing::{Buffer, Form, convert_anywhere};
 use crate::{Arguments, Handle, Host, Object, Result, Side};
 
 /// The host gets such a call so that it raises its usual error.
@@ -37,6 +37,7 @@ struct Packing {
     direction: Direction,
     address: usize,
     layout: Layout,
+    form: Form,
     packed: Buffer,
 }
 
@@ -104,7 +105,7 @@ impl Staging {
         let mut packings = self.packings.iter().filter(|packing| packing.direction == direction);
         // SAFETY: the caller's promise.
         packings.try_for_each(|it| unsafe {
-            convert_anywhere(direction, it.address, &it.layout, it.packed.0, communicator)
+            convert_anywhere(direction, it.address, &it.layout, (it.form, it.packed.0), communicator)
         })
     }
 
@@ -212,11 +213,8 @@ impl Resolver<'_> {
         let layout = unsafe { self.layout(datatype) }?;
         let operator =
             Operator::choose(self.host.handle(op), layout, self.communicator, &mut self.staging.custom)?;
-        // The kernels take a value-index pair as C lays it out, padding and all, so it is never packed.
-        let (element, raw) = match operator {
-            Operator::Kernel(_, element, _) => (element.size(), true),
-            _ => (layout.size.max(1), false),
-        };
+        let form = if matches!(operator, Operator::Kernel(..)) { Form::Padded } else { Form::Packed };
+        let size = form.bytes(layout);
 
         let (own, total) = match send.1 {
             // SAFETY: there is a count for each rank.
@@ -231,13 +229,9 @@ impl Resolver<'_> {
             _ => unreachable!(),
         };
         let (own, total) = (own.ok_or(INVALID)? as usize, total.ok_or(INVALID)?);
-        let size = if raw { element } else { layout.size };
-        let input =
-            self.vector(Region { address: input, count: total, layout }, raw.then_some(size), Pack)?;
+        let input = self.vector(Region { address: input, count: total, layout }, form, Pack)?;
         let output = match receives {
-            true => {
-                self.vector(Region { address: recv.0, count: own, layout }, raw.then_some(size), Unpack)?
-            }
+            true => self.vector(Region { address: recv.0, count: own, layout }, form, Unpack)?,
             false => Span::EMPTY,
         };
         let first = match send.1 {
@@ -255,7 +249,7 @@ impl Resolver<'_> {
             _ => Some(Span::new(input.address(), own * size)),
         };
         let bytes = self.largest(first, Pack);
-        Ok(Resolved { collective, root, bytes, element, sides: [first, Some(output)], operator })
+        Ok(Resolved { collective, root, bytes, element: size.max(1), sides: [first, Some(output)], operator })
     }
 
     #[inline(always)]
@@ -299,7 +293,7 @@ impl Resolver<'_> {
         let Region { address, count, layout } = region;
         let len = count.checked_mul(layout.size).ok_or(INVALID)?;
         if len != 0 && (copy || !layout.is_dense(count)) {
-            return Ok(self.stage(region, len, direction)?);
+            return Ok(self.stage(region, (Form::Packed, len), direction)?);
         }
         Ok(self.direct(layout.start(address), len)?)
     }
@@ -318,22 +312,27 @@ impl Resolver<'_> {
     fn stage(
         &mut self,
         Region { address, layout, .. }: Region,
-        len: usize,
+        (form, len): (Form, usize),
         direction: Direction,
     ) -> Result<Span> {
         let packed = Buffer::new(len)?;
         let span = packed.0;
-        self.staging.packings.push(Packing { direction, address, layout: *layout, packed });
+        self.staging.packings.push(Packing { direction, address, layout: *layout, form, packed });
         Ok(span)
     }
 
-    /// A reduction's operand, as it lies if its elements have a `raw` size.
+    /// A reduction's operand, in `form`.
     #[inline(always)]
-    fn vector(&mut self, region: Region, raw: Option<usize>, direction: Direction) -> Result<Span, Stop> {
-        match raw {
-            Some(size) => Ok(self.direct(region.address, region.count.checked_mul(size).ok_or(INVALID)?)?),
-            None => self.packed(region, direction, false),
+    fn vector(&mut self, region: Region, form: Form, direction: Direction) -> Result<Span, Stop> {
+        if form == Form::Packed {
+            return self.packed(region, direction, false);
         }
+        let size = form.bytes(region.layout);
+        let span = self.direct(region.address, region.count.checked_mul(size).ok_or(INVALID)?)?;
+        if size == region.layout.size || span.is_empty() {
+            return Ok(span);
+        }
+        Ok(self.stage(region, (form, span.len()), direction)?)
     }
 
     /// Block `index` of a side.

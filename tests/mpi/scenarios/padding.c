@@ -1,0 +1,83 @@
+/* Reductions of structures with padding, which is not theirs to read or write. */
+#include "harness.h"
+#include <stddef.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+typedef struct __attribute__((packed)) {
+    double value;
+    int index, other;
+} Wide;
+
+typedef struct {
+    short value, other;
+    int index;
+} Narrow;
+
+SCENARIO(fields_in_the_padding_of_pairs) {
+    enum { COUNT = 3 };
+    MPI_Barrier(WORLD);
+    for (int blocking = 0; blocking < 2; blocking++) {
+        Wide wide[COUNT];
+        Narrow own[COUNT], narrow[COUNT];
+        for (int i = 0; i < COUNT; i++) {
+            wide[i] = (Wide){rank + i, rank, -rank};
+            own[i] = (Narrow){rank + i, 7, rank};
+            narrow[i].other = 100 + rank;
+        }
+        MPI_Request request = MPI_REQUEST_NULL;
+        if (blocking) MPI_Allreduce(MPI_IN_PLACE, wide, COUNT, MPI_DOUBLE_INT, MPI_MAXLOC, WORLD);
+        else MPI_Iallreduce(MPI_IN_PLACE, wide, COUNT, MPI_DOUBLE_INT, MPI_MAXLOC, WORLD, &request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        MPI_Scan(own, narrow, COUNT, MPI_SHORT_INT, MPI_MINLOC, WORLD);
+        for (int i = 0; i < COUNT; i++) {
+            EXPECT(wide[i].value == ranks - 1 + i && wide[i].index == ranks - 1, "a wrong MPI_MAXLOC");
+            EXPECT(narrow[i].value == i && narrow[i].index == 0, "a wrong MPI_MINLOC");
+            /* Some hosts keep the non-blocking calls, and are less careful. */
+            if (blocking) EXPECT_EQUAL(wide[i].other, -rank);
+            EXPECT_EQUAL(narrow[i].other, 100 + rank);
+        }
+    }
+}
+
+SCENARIO(pair_at_the_end_of_memory) {
+    size_t page = sysconf(_SC_PAGESIZE);
+    char *memory = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    EXPECT(memory != MAP_FAILED && !mprotect(memory + page, page, PROT_NONE), "no guard page");
+    char *end = memory + page - offsetof(Wide, other);
+    Wide pair = {rank, rank, 0};
+    memcpy(end, &pair, offsetof(Wide, other));
+    MPI_Allreduce(MPI_IN_PLACE, end, 1, MPI_DOUBLE_INT, MPI_MAXLOC, WORLD);
+    memcpy(&pair, end, offsetof(Wide, other));
+    EXPECT(pair.value == ranks - 1 && pair.index == ranks - 1, "a wrong MPI_MAXLOC");
+    munmap(memory, 2 * page);
+}
+
+static void assign_sums(void *in, void *inout, int *count, MPI_Datatype *type) {
+    (void)type;
+    const Wide *left = in;
+    Wide *right = inout;
+    for (int i = 0; i < *count; i++)
+        right[i] = (Wide){left[i].value + right[i].value, left[i].index + right[i].index, -1};
+}
+
+/* At some counts, a piece of the packed vector is a single element with a neighbour right behind it. */
+SCENARIO(user_operation_that_assigns_structures) {
+    enum { MOST = 8200 };
+    Wide *own = allocate(MOST * sizeof *own), *sums = allocate(MOST * sizeof *sums);
+    MPI_Op op;
+    MPI_Op_create(assign_sums, true, &op);
+    for (int i = 0; i < MOST; i++) own[i] = (Wide){rank + i, 1, 0};
+    const int counts[] = {1, 2, 4097, MOST};
+    for (int turn = 0; turn < LENGTH(counts); turn++) {
+        MPI_Allreduce(own, sums, counts[turn], MPI_DOUBLE_INT, op, WORLD);
+        for (int i = 0; i < counts[turn]; i++) {
+            EXPECT_EQUAL(sums[i].value, sum_below(ranks) + ranks * i);
+            EXPECT_EQUAL(sums[i].index, ranks);
+            expect_canaries((char *)&sums[i] + offsetof(Wide, other), sizeof(int));
+        }
+    }
+    MPI_Op_free(&op);
+    free(own);
+    free(sums);
+}
