@@ -90,9 +90,14 @@ impl Context {
         self.networks.opened().map(Arc::as_ref)
     }
 
-    /// Stops the threads and the networks. Call it before the host shuts down.
-    pub fn shut_down(&self) {
+    /// Stops the only thread that may call the host. Calls still work afterwards.
+    pub fn stop_progress_thread(&self) {
         self.requests.stop_thread();
+    }
+
+    /// Stops the threads and the networks, after the last call.
+    pub fn shut_down(&self) {
+        self.stop_progress_thread();
         self.watchdog.stop();
         self.networks().for_each(Network::shut_down);
         self.trees.shut_down();

@@ -3,6 +3,7 @@
 import pytest
 
 from bed import build
+from bed.jobs import LINKS
 from bed.layouts import OneHost, VirtualNodes
 from bed.mpis import each_mpi
 from bed.report import COLLECTIVES, calls
@@ -28,6 +29,13 @@ def test_the_preload_library_under_open_mpi(bed, mpi):
     assert {row.collective for row in report.served} == COLLECTIVES
     assert report.left
     assert all("non-blocking" in row.reason for row in report.left)
+
+
+@pytest.mark.parametrize("loader", [COMPONENT, PRELOAD], ids=["component", "preload"])
+def test_new_connections_inside_finalize(bed, loader):
+    command = [build.scenarios("ompi4"), "finalize"]
+    outcome = bed.run(command, VirtualNodes("abcd"), "ompi4", env=LINKS["tcp"], loader=loader).was_healthy()
+    outcome.report.assert_served(["allreduce", "alltoall"], "tcp")
 
 
 @each_mpi()

@@ -95,9 +95,10 @@ pub(crate) fn in_hook() -> bool {
     IN_HOOK.get()
 }
 
-/// Does what must come before the end of MPI, for a plugin that can tell.
+/// Does what must come before the end of MPI, for a plugin that can tell. The networks stay open, since the program's
+/// attribute callbacks may still make collective calls.
 pub fn prepare_to_finish() {
-    context().shut_down();
+    context().stop_progress_thread();
     link::free_retired();
 }
 
