@@ -8,13 +8,17 @@
 APT := tests/bed/debian-packages
 VENV := target/venv/bin
 OPEN_MPI := openmpi-bin libopenmpi-dev python3
+# `make FEATURES=` leaves the verbs transport out, and needs none of the packages for its bindings.
+FEATURES := tiercoll/verbs
+BINDINGS := cmake make pkg-config python3 libclang-dev libibverbs-dev libnl-3-dev libnl-route-3-dev
 CONTENDERS := ompi4+tiercoll floor ompi4 ompi5-ucc impi
 
 .PHONY: build demo test test-full bench lint rust peers
 .NOTPARALLEL:
 
 build: rust
-	cargo build --release
+	@$(APT) $(if $(FEATURES),$(BINDINGS))
+	cargo build --release --features '$(FEATURES)'
 
 demo: build
 	@$(APT) $(OPEN_MPI)
@@ -37,6 +41,8 @@ lint: rust $(VENV)/pytest
 	@$(APT) git shellcheck
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
+	@$(APT) $(BINDINGS)
+	cargo clippy --release --package tiercoll --features rdma-tests --all-targets -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --workspace --no-deps
 	git grep -lE '^#!/bin/(ba)?sh' -- ':!*.md' ':!*.rs' ':!*.py' | xargs shellcheck
 	$(VENV)/ruff format --check

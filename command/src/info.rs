@@ -52,14 +52,15 @@ fn groups() -> Vec<Group> {
     groups.into_iter().map(group).collect()
 }
 
-fn facilities() -> Vec<Facility> {
+fn facilities(settings: &Settings) -> Vec<Facility> {
     let (shared, single_copy) = match tiercoll::shm::probe() {
         Ok(attach) => {
             (None, attach.err().map(|error| format!("cross-memory attach: {error}")).or_else(ptrace_limit))
         }
         Err(error) => (Some(error.to_string()), Some("it needs shared memory".into())),
     };
-    let all = [("shared_memory", shared), ("single_copy", single_copy)];
+    let verbs = tiercoll::transport::rdma_ports(settings).err().map(|refusal| refusal.to_string());
+    let all = [("shared_memory", shared), ("single_copy", single_copy), ("verbs", verbs)];
     all.into_iter().map(|(name, reason)| Facility { name, found: reason.is_none(), reason }).collect()
 }
 
@@ -89,7 +90,7 @@ fn show_settings(current: &Settings) -> String {
     all + "\nTIERCOLL_NAME is also `name` in a configuration file, and the MCA parameter coll_tiercoll_name.\n"
 }
 
-fn show_machine(host: &str, switches: Option<&str>) -> String {
+fn show_machine(settings: &Settings, host: &str, switches: Option<&str>) -> String {
     let groups = groups();
     let cpus = counted(groups.iter().map(|group| group.cpus.len()).sum(), "CPU");
     let mut text = format!("tiercoll {}\n\nHost {}: {cpus}", env!("CARGO_PKG_VERSION"), printable(host));
@@ -103,7 +104,7 @@ fn show_machine(host: &str, switches: Option<&str>) -> String {
     let facility = |Facility { name, reason, .. }| {
         vec![name.into(), reason.map_or("found".into(), |why: String| format!("missing: {why}"))]
     };
-    text += &format!("\nFacilities\n{}", table(&["", ""], facilities().into_iter().map(facility)));
+    text += &format!("\nFacilities\n{}", table(&["", ""], facilities(settings).into_iter().map(facility)));
     text += "\nAlgorithms\n";
     for info in Algorithm::ALL.iter().map(|algorithm| algorithm.info()) {
         let names: Vec<_> = info.collectives.iter().map(|collective| collective.name()).collect();
@@ -123,7 +124,7 @@ pub fn main(arguments: Arguments) -> Outcome {
         return print(&if arguments.settings {
             show_settings(&current)
         } else {
-            show_machine(&host, switches.as_deref())
+            show_machine(&current, &host, switches.as_deref())
         });
     }
     let algorithms = Algorithm::ALL.iter().map(|algorithm| algorithm.info()).map(|info| {
@@ -140,7 +141,7 @@ pub fn main(arguments: Arguments) -> Outcome {
         "version": env!("CARGO_PKG_VERSION"),
         "topology": { "host": host, "slurm_address": switches, "caches": groups() },
         "instruction_set": tiercoll_kernels::instruction_set(),
-        "facilities": facilities(),
+        "facilities": facilities(&current),
         "algorithms": algorithms.collect::<Vec<_>>(),
         "settings": settings.collect::<Vec<_>>(),
     });

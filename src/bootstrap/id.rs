@@ -6,7 +6,7 @@ use std::str::FromStr;
 use bytemuck::Zeroable;
 
 use super::desk;
-use crate::transport::{Address, Network, random};
+use crate::transport::{Address, Network, Refusal, random};
 use crate::{Error, Result, Settings};
 
 /// Where one job's processes check in, and the job's secret.
@@ -27,10 +27,11 @@ impl UniqueId {
     pub fn with(settings: &Settings) -> Result<Self> {
         let mut settings = settings.clone();
         settings.tcp_interfaces.truncate(1);
-        let open = || {
+        let open = || -> std::result::Result<Self, Refusal> {
             let network = Network::tcp(&settings, random())?;
             let id = Self(network.invitation());
-            desk::open(network, settings.join_timeout).map(|()| id)
+            desk::open(network, settings.join_timeout)?;
+            Ok(id)
         };
         open().map_err(|error| Error::Failed(format!("cannot listen for the job's ranks: {error}")))
     }

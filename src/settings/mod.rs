@@ -17,7 +17,7 @@ pub use value::{Destination, LogFilter, Value};
 use crate::offload::Target;
 use crate::rules::Rule;
 use crate::text::Mistake;
-use crate::transport::{Interface, Transports};
+use crate::transport::{Bounded, Devices, Interface, Transports};
 
 /// Who must agree on a setting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,6 +85,24 @@ settings! {
     JobWide transports: Transports = "shm",
     /// The interface of each TCP rail, up to 4: a name, `prefix*`, an address or a subnet. The default is the fastest.
     Local tcp_interfaces: Vec<Interface> = "",
+    /// The RDMA port of each rail, up to 4, such as `mlx5_0,mlx5_1:2`. The default is the nearest one or two.
+    Local verbs_devices: Devices = "",
+    /// The PCI address of a device, such as this rank's GPU, that the default RDMA ports should be near.
+    Local verbs_near: Option<String> = "",
+    /// The index of the GID to use. The default on RoCE is one of version 2, IPv4 before IPv6.
+    Local verbs_gid_index: Option<Bounded<255>> = "",
+    /// The service level, from 0 to 15.
+    Local verbs_service_level: Bounded<15> = "0",
+    /// The traffic class, from 0 to 255. On RoCE version 2 it is four times the DSCP.
+    Local verbs_traffic_class: Bounded<255> = "0",
+    /// The partition key, such as `0x8001`. The default is the port's first.
+    Local verbs_partition_key: Option<Bounded<0xffff>> = "",
+    /// Lowers the MTU below the ports' own, for a switch that has a smaller one.
+    Local verbs_mtu: usize = "4096",
+    /// Splits RDMA reads and writes at this size, or at the port's limit if that is less.
+    Local verbs_longest_transfer: usize = "1g",
+    /// Lets the adapter use PCIe relaxed ordering.
+    Local verbs_relaxed_ordering: bool = "1",
     /// How long a peer's host may be silent before the peer counts as dead. A peer that computes is not silent.
     Local peer_timeout: Duration = "8s",
     /// How long the ranks of a unique id have to join, from when the first does. `0` is for ever.

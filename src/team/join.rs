@@ -130,7 +130,7 @@ impl Team {
         };
         let gpu = Gpu::new(context, &roster, hellos.iter().any(|hello| hello.cuda != 0))?;
         let channel = match &roster.route {
-            Some(route) => Some(route.channel(bootstrap, digest((key, hellos[0].serial)))?),
+            Some(route) => Some(route.channel(context, bootstrap, digest((key, hellos[0].serial)))?),
             None => (roster.shape.nodes > 1).then(|| bootstrap.channel()).transpose()?,
         };
 

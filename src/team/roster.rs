@@ -102,7 +102,7 @@ impl Roster {
 
     /// Introduces the processes to each other, and tries each facility. Collective.
     pub fn agree(
-        context: &Context,
+        context: &Arc<Context>,
         shared: &SharedMemory,
         bootstrap: &dyn Bootstrap,
         key: u64,

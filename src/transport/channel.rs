@@ -1,10 +1,12 @@
 //! A team's channel: one tag of the process's network.
 
+use std::sync::Arc;
 use std::task::Poll;
 
 use tiercoll_algorithms::{Error, Result, Signature, Span};
 
 use super::{Address, Carried, Channel, Failure, Route, Ticket};
+use crate::Context;
 
 /// Whom `rank` tells of a failure. Each passes it on, so it reaches all in few steps and by several ways.
 pub(crate) fn relays(addresses: &[Address], rank: usize) -> Vec<Address> {
@@ -28,15 +30,16 @@ impl Failure {
 }
 
 pub struct Tagged {
+    context: Arc<Context>,
     route: Route,
     tag: u64,
 }
 
 impl Tagged {
     /// Opens `tag`. Nobody may use it until every rank has.
-    pub fn open(route: Route, rank: usize, tag: u64) -> Self {
+    pub fn open(context: Arc<Context>, route: Route, rank: usize, tag: u64) -> Self {
         route.network.open(tag, relays(&route.addresses, rank));
-        Self { route, tag }
+        Self { context, route, tag }
     }
 
     fn explain(&self, failure: Failure) -> Error {
@@ -66,7 +69,13 @@ impl Channel for Tagged {
     }
 
     fn test(&mut self, ticket: Ticket) -> Poll<Result<Carried>> {
-        self.route.network.test(ticket).map_err(|failure| self.explain(failure))
+        let outcome = self.route.network.test(ticket);
+        if self.route.network.take_detour() {
+            self.context
+                .report
+                .fell_back("rdma", "a buffer could not be registered (ulimit -l), so it went by TCP");
+        }
+        outcome.map_err(|failure| self.explain(failure))
     }
 
     fn abandon(&mut self, why: &str) {

@@ -1,9 +1,9 @@
 //! What processes say to each other, over sockets and queue pairs alike.
 
 use bytemuck::{Pod, Zeroable};
-use tiercoll_algorithms::Signature;
+use tiercoll_algorithms::{Signature, Span};
 
-use super::address::RAILS;
+use super::{RAILS, Ticket};
 
 /// The most bytes of a long message in one [`Kind::Data`] frame, behind which other frames may have to wait.
 pub const CHUNK: usize = 1 << 20;
@@ -93,6 +93,33 @@ impl Frame {
             _ => NOTE,
         };
         if self.len as usize <= longest { Ok(kind) } else { Err("an oversized frame") }
+    }
+}
+
+/// A frame's payload.
+pub enum Body {
+    Owned(Vec<u8>),
+    /// Part of the buffer of a send, which is live or has yet to be recalled from here.
+    Lent(Ticket, Span),
+}
+
+impl Body {
+    /// Copies what it has of the buffer of `ticket`.
+    pub fn recall(&mut self, ticket: Ticket) {
+        if matches!(self, Self::Lent(lender, _) if *lender == ticket) {
+            *self = Self::Owned(self.bytes().to_vec());
+        }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Owned(bytes) => bytes,
+            Self::Lent(_, span) if span.is_empty() => &[],
+            // SAFETY: a send's buffer is valid until it is reported moved or released, and by then it is not here.
+            Self::Lent(_, span) => unsafe {
+                std::slice::from_raw_parts(span.address() as *const u8, span.len())
+            },
+        }
     }
 }
 

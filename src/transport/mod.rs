@@ -9,10 +9,17 @@ mod choice;
 mod frame;
 mod matching;
 mod network;
+mod obstacle;
+mod parser;
 mod route;
 mod tcp;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "verbs")]
+mod verbs;
+#[cfg(not(feature = "verbs"))]
+#[path = "no_verbs.rs"]
+mod verbs;
 mod wires;
 
 use std::task::Poll;
@@ -20,12 +27,18 @@ use std::task::Poll;
 pub(crate) use address::random;
 pub use address::{Address, Identity, RAILS, Secret};
 pub(crate) use channel::relays;
-pub use choice::{Transport, Transports};
+pub use choice::{Bounded, Devices, Transport, Transports};
 pub use matching::Failure;
 pub use network::Network;
+pub use obstacle::Refusal;
 pub(crate) use route::{Networks, Route};
 pub use tcp::{Interface, discover};
 use tiercoll_algorithms::{Result, Signature, Span};
+
+/// The RDMA ports that a process with `settings` would use, or why it would do without.
+pub fn rdma_ports(settings: &crate::Settings) -> std::result::Result<Vec<String>, Refusal> {
+    verbs::Verbs::open(settings).map(|verbs| verbs.ports())
+}
 
 /// Names a send or a receive within its [`Channel`], until `test` has found it done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +103,18 @@ pub struct Counters {
     pub writes: u64,
     /// System calls that read something from a connection.
     pub reads: u64,
+    /// RDMA work requests that sent, wrote or read.
+    pub work_requests: u64,
+    /// The calls that posted them.
+    pub doorbells: u64,
+    /// Those of them that wrote a frame into a peer's ring.
+    pub ring_writes: u64,
+    /// Bytes that this process wrote from a send's buffer straight into a receive's.
+    pub rdma_written: u64,
+    /// Bytes that it read so.
+    pub rdma_read: u64,
+    /// Buffers that could not be registered, and went by socket.
+    pub unregistered: u64,
     /// Connections open now.
     pub connections: u64,
     /// Callers sent away without having proved themselves.

@@ -1,6 +1,5 @@
 //! A process's end of a transport: tagged messages to and from any other process, from any thread.
 
-use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, Once, Weak};
@@ -13,6 +12,7 @@ use tiercoll_algorithms::{Signature, Span};
 
 use super::address::{Address, Identity, Secret};
 use super::matching::Failure;
+use super::obstacle::Refusal;
 use super::wires::Wires;
 use super::{Carried, Counters, Ticket};
 use crate::Settings;
@@ -45,6 +45,8 @@ struct Shared {
     busy: AtomicBool,
     /// Whether a test has advanced the wires since the last call for progress.
     driven: AtomicBool,
+    /// Whether a buffer has gone by socket since somebody last asked.
+    detour: AtomicBool,
     stopping: AtomicBool,
     /// The process that it belongs to. A forked child must leave it alone.
     process: u32,
@@ -66,11 +68,16 @@ pub struct Network {
 
 impl Network {
     /// Listens for TCP connections from those who know `secret`.
-    pub fn tcp(settings: &Settings, secret: Secret) -> io::Result<Self> {
+    pub fn tcp(settings: &Settings, secret: Secret) -> Result<Self, Refusal> {
         Self::start("tcp", Wires::tcp(settings, secret)?, settings)
     }
 
-    pub(super) fn start(name: &'static str, wires: Wires, settings: &Settings) -> io::Result<Self> {
+    /// Like [`tcp`](Self::tcp), but its messages go over RDMA. Its peers must be of this kind too.
+    pub fn verbs(settings: &Settings, secret: Secret) -> Result<Self, Refusal> {
+        Self::start("verbs", Wires::verbs(settings, secret)?, settings)
+    }
+
+    fn start(name: &'static str, wires: Wires, settings: &Settings) -> Result<Self, Refusal> {
         let (door, poller) = (&wires.sockets.door, wires.sockets.poller.clone());
         let (mut invitation, bell) = (door.address, door.bell.clone());
         invitation.secret = door.secret;
@@ -78,6 +85,7 @@ impl Network {
             wires: Mutex::new(wires),
             busy: false.into(),
             driven: false.into(),
+            detour: false.into(),
             stopping: false.into(),
             process: std::process::id(),
             timeout: peer_timeout(settings),
@@ -160,8 +168,16 @@ impl Network {
             self.shared.driven.store(true, Relaxed);
         }
         let outcome = wires.matching.collect(ticket);
+        if wires.take_detour() {
+            self.shared.detour.store(true, Relaxed);
+        }
         self.shared.busy.store(wires.matching.has_transfers(), Relaxed);
         outcome
+    }
+
+    /// Whether a long message has had to go by socket instead of RDMA, since this last said so.
+    pub(super) fn take_detour(&self) -> bool {
+        self.shared.detour.load(Relaxed) && self.shared.detour.swap(false, Relaxed)
     }
 
     /// Advances all transfers, unless there are none or somebody else is seeing to it.

@@ -1,6 +1,5 @@
 //! Which transport a list of processes uses: each is tried, and then agreed on.
 
-use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::Poll;
@@ -12,31 +11,10 @@ use tiercoll_algorithms::{Error, Result, Signature, Span};
 use super::channel::Tagged;
 use super::frame::EAGER;
 use super::network::peer_timeout;
+use super::obstacle::{OBSTACLES, Obstacle};
 use super::{Address, Channel, Network, Secret, Transport, Transports, random};
 use crate::team::exchange;
 use crate::{Bootstrap, Context, Reason, Settings};
-
-/// Why a process has no network of some transport. The log has the details.
-#[derive(Clone, Copy)]
-pub(super) enum Obstacle {
-    NoInterface,
-    NoSocket,
-    NotBuilt,
-}
-
-/// The reason for each obstacle, in their order.
-const OBSTACLES: [Reason; 3] = [
-    "a rank has no network interface that TIERCOLL_TCP_INTERFACES names",
-    "a rank could not open a listening socket",
-    "a rank's tiercoll was built without the verbs feature",
-];
-
-impl From<io::Error> for Obstacle {
-    fn from(error: io::Error) -> Self {
-        tracing::info!(%error, "cannot listen");
-        if error.kind() == io::ErrorKind::NotFound { Self::NoInterface } else { Self::NoSocket }
-    }
-}
 
 type Opened = std::result::Result<Arc<Network>, Obstacle>;
 
@@ -52,11 +30,16 @@ pub(crate) struct Networks {
 
 impl Networks {
     fn open(&self, transport: Transport, settings: &Settings) -> &Opened {
-        let secret = || self.secret.get().copied().unwrap_or_else(random);
-        match transport {
-            Transport::Verbs => self.verbs.get_or_init(|| Err(Obstacle::NotBuilt)),
-            _ => self.tcp.get_or_init(|| Ok(Arc::new(Network::tcp(settings, secret())?))),
-        }
+        let verbs = transport == Transport::Verbs;
+        if verbs { &self.verbs } else { &self.tcp }.get_or_init(|| {
+            let secret = self.secret.get().copied().unwrap_or_else(random);
+            let opened =
+                if verbs { Network::verbs(settings, secret) } else { Network::tcp(settings, secret) };
+            opened.map(Arc::new).map_err(|refusal| {
+                tracing::info!(%refusal, transport = transport.name(), "cannot open a transport");
+                refusal.obstacle
+            })
+        })
     }
 
     /// A number that it has not given before.
@@ -99,7 +82,7 @@ pub(crate) struct Route {
 impl Route {
     /// The first of `wanted` that works for every rank, or `None` for the host's messages. Collective.
     pub fn agree(
-        context: &Context,
+        context: &Arc<Context>,
         bootstrap: &dyn Bootstrap,
         wanted: &Transports,
         numbers: &[u32],
@@ -107,7 +90,7 @@ impl Route {
         let hosted = context.networks.secret.get().is_none();
         let defaults: &[Transport] = match hosted {
             true => &[],
-            false if wanted.0.is_empty() => &[Transport::Verbs, Transport::Tcp],
+            false if cfg!(feature = "verbs") && wanted.0.is_empty() => &[Transport::Verbs, Transport::Tcp],
             false => &[Transport::Tcp],
         };
         for &transport in wanted.0.iter().chain(defaults) {
@@ -126,7 +109,7 @@ impl Route {
 
     /// The outer error is the bootstrap's, and the inner one is why all do without the transport.
     fn attempt(
-        context: &Context,
+        context: &Arc<Context>,
         bootstrap: &dyn Bootstrap,
         transport: Transport,
         hosted: bool,
@@ -150,7 +133,7 @@ impl Route {
             addresses: cards.iter().map(|card| card.address).collect(),
             numbers: numbers.into(),
         };
-        let mut channel = route.channel(bootstrap, cards[0].tag)?;
+        let mut channel = route.channel(context, bootstrap, cards[0].tag)?;
         let tested = self_test(context, &mut *channel, bootstrap.rank(), bootstrap.ranks());
         if let Err(error) = &tested {
             tracing::info!(%error, transport = transport.name(), "the self-test failed");
@@ -166,10 +149,11 @@ impl Route {
     /// A channel under `tag`, which no other team of these processes has had. Collective.
     pub fn channel(
         &self,
+        context: &Arc<Context>,
         bootstrap: &dyn Bootstrap,
         tag: u64,
     ) -> std::result::Result<Box<dyn Channel>, Reason> {
-        let channel = Tagged::open(self.clone(), bootstrap.rank(), tag);
+        let channel = Tagged::open(context.clone(), self.clone(), bootstrap.rank(), tag);
         exchange(bootstrap, 0u8)?;
         Ok(Box::new(channel))
     }

@@ -48,12 +48,13 @@ pub fn pattern(len: usize, seed: u64) -> Vec<u8> {
     bytes
 }
 
-/// A network with tags 1 and 2 open. Tests keep each buffer until its transfer has ended.
+/// A network with tags 1 and 2 open, over RDMA if its settings mention that. Tests keep each buffer until its transfer has ended.
 pub struct End(pub Network);
 
 impl End {
     pub fn new(words: &str) -> Self {
-        let network = Network::tcp(&settings(words), random()).unwrap();
+        let open = if words.contains("verbs") { Network::verbs } else { Network::tcp };
+        let network = open(&settings(words), random()).unwrap();
         [1, 2].into_iter().for_each(|tag| network.open(tag, Vec::new()));
         Self(network)
     }

@@ -5,13 +5,18 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
+use tiercoll::transport::{Transport, Transports};
 use tiercoll::{Communicator, Settings, UniqueId};
 
 /// What a rank puts before each line that is meant for the test.
 const MARK: &str = "said: ";
 
 pub fn loopback() -> Settings {
-    Settings { tcp_interfaces: vec!["lo".parse().unwrap()], ..Settings::default() }
+    Settings {
+        tcp_interfaces: vec!["lo".parse().unwrap()],
+        transports: Transports(vec![Transport::Tcp]),
+        ..Settings::default()
+    }
 }
 
 /// Tells the test something.

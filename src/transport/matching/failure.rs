@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{Half, Mailbox, Matching, Order, Stage, Transfer};
-use crate::transport::frame::{Frame, Kind, note};
+use crate::transport::frame::{Frame, Kind, Malformed, note};
 use crate::transport::{Address, Identity, Ticket};
 
 /// The ticks between the loss of a peer and the failure of its transfers. A peer may have ended only because
@@ -62,6 +62,12 @@ impl Matching {
             tracing::debug!(peer, why, "a peer is lost");
             self.losses.recent.push((peer, why, GRACE));
         }
+    }
+
+    /// Gives up a peer that has broken the protocol.
+    pub fn refuse(&mut self, peer: Identity, what: Malformed) {
+        self.counters.malformed += 1;
+        self.lose(peer, format!("sent {what}"));
     }
 
     /// Lets a tick pass.

@@ -240,6 +240,15 @@ impl Matching {
         self.orders.push_back(Order::Offer(transfer.job(ticket, Kind::Grant)));
     }
 
+    /// Takes back an order that the wire will not carry out after all.
+    #[cfg(feature = "verbs")]
+    pub fn withdraw(&mut self, order: &Order) {
+        if let Order::Eager(job) = order {
+            let spent = &mut self.accounts.entry(job.peer).or_default().spent;
+            *spent = spent.saturating_sub(price(job.span.len()));
+        }
+    }
+
     /// Counts bytes that the wire has moved for a transfer, and ends it if they were the last.
     pub fn moved(&mut self, ticket: Ticket, bytes: usize) {
         let Some(transfer) = self.transfers.get_mut(&ticket.0).filter(|transfer| transfer.is_live()) else {

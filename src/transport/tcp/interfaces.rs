@@ -10,7 +10,7 @@ use ipnet::IpNet;
 
 use crate::settings::Value;
 use crate::text::{Mistake, printable};
-use crate::transport::RAILS;
+use crate::transport::choice::rails;
 
 /// The user's name for a rail's interface.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -51,11 +51,7 @@ impl std::fmt::Display for Interface {
 /// One for each rail.
 impl Value for Vec<Interface> {
     fn parse(text: &str) -> Result<Self, Mistake> {
-        let words = Vec::<String>::parse(text)?;
-        if words.len() > RAILS {
-            return Err(format!("there can be at most {RAILS} rails").into());
-        }
-        Ok(words.iter().map(|word| word.parse()).collect::<Result<_, String>>()?)
+        Ok(rails(text)?.iter().map(|word| word.parse()).collect::<Result<_, String>>()?)
     }
 
     fn show(&self) -> String {

@@ -20,16 +20,17 @@ pub use discovery::discover;
 use door::{Door, Standing};
 pub use interfaces::Interface;
 use peer::{Peer, Rail};
-use reader::{End, Mail, READ_AHEAD, Sink};
+use reader::{End, READ_AHEAD};
 use rustc_hash::FxHashMap;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use smallvec::SmallVec;
-use writer::Body;
 
+use super::Ticket;
 use super::address::{Address, Identity, RAILS, Secret};
-use super::frame::Frame;
+use super::frame::{Body, Frame};
 use super::matching::{Matching, Order};
+use super::parser::{Mail, Sink};
 
 /// The poller's token for the door. A connection's is its peer's identity plus its rail.
 const DOOR: u64 = 0;
@@ -120,13 +121,18 @@ impl Sockets {
             }
             Order::Release(_) => {}
             Order::Recall(identity, ticket) => {
-                if let Some(peer) = self.peers.get_mut(&identity) {
-                    peer.long.retain(|(job, _)| job.ticket != ticket);
-                    peer.rails.iter_mut().for_each(|rail| rail.writer.recall(ticket));
-                }
+                self.recall(identity, ticket);
                 matching.released(ticket);
             }
             Order::Disconnect(identity) => self.remove(identity),
+        }
+    }
+
+    /// Lets go of a send's buffer.
+    pub fn recall(&mut self, identity: Identity, ticket: Ticket) {
+        if let Some(peer) = self.peers.get_mut(&identity) {
+            peer.long.retain(|(job, _)| job.ticket != ticket);
+            peer.rails.iter_mut().for_each(|rail| rail.writer.recall(ticket));
         }
     }
 
@@ -165,9 +171,9 @@ impl Sockets {
 
     fn read(&mut self, identity: Identity, rail: usize, matching: &mut Matching) {
         let Some(peer) = self.peers.get_mut(&identity) else { return };
-        let Rail { socket: Some(socket), reader, .. } = &mut peer.rails[rail] else { return };
+        let Rail { socket: Some(socket), parser, .. } = &mut peer.rails[rail] else { return };
         let mut sink = Sink { peer: identity, matching, mail: self.mail.as_mut() };
-        match reader.read(socket, &mut self.ahead, &mut sink) {
+        match reader::read(socket, parser, &mut self.ahead, &mut sink) {
             Ok(()) => {}
             Err(End::Closed) => {
                 let _ = epoll::delete(&self.poller, &*socket);
@@ -177,8 +183,8 @@ impl Sockets {
             }
             Err(End::Failed(error)) => self.lose(identity, format!("no longer answers: {error}"), matching),
             Err(End::Malformed(what)) => {
-                matching.counters.malformed += 1;
-                self.lose(identity, format!("sent {what}"), matching);
+                self.remove(identity);
+                matching.refuse(identity, what);
             }
         }
     }

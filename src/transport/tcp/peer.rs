@@ -8,11 +8,11 @@ use std::time::Duration;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use socket2::Socket;
 
-use super::reader::Reader;
-use super::writer::{Body, Writer};
+use super::writer::Writer;
 use crate::transport::address::{Identity, RAILS};
-use crate::transport::frame::{CHUNK, Frame};
+use crate::transport::frame::{Body, CHUNK, Frame};
 use crate::transport::matching::{Job, Matching};
+use crate::transport::parser::Parser;
 
 /// The least that is worth a rail of its own.
 const STRIPE: usize = 32 << 10;
@@ -22,7 +22,7 @@ const TURN: usize = 4;
 #[derive(Default)]
 pub struct Rail {
     pub socket: Option<Socket>,
-    pub reader: Reader,
+    pub parser: Parser,
     pub writer: Writer,
     /// Whether the poller reports room to write.
     watched: bool,

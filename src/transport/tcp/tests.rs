@@ -8,10 +8,10 @@ use tiercoll_algorithms::Span;
 
 use super::door::STRANGERS;
 use super::handshake::{ADMITTED, Challenge, Claim, Transcript};
-use super::reader::{Reader, Sink};
 use super::*;
 use crate::transport::Failure;
 use crate::transport::frame::{EAGER, Kind};
+use crate::transport::parser::Parser;
 use crate::transport::tests::{End, eventually, pattern};
 
 fn connect(end: &End) -> TcpStream {
@@ -66,6 +66,27 @@ fn strangers_are_dropped_and_the_job_goes_on() {
 }
 
 #[test]
+fn a_host_that_falls_silent_is_given_up_whether_or_not_data_is_on_its_way() {
+    let (one, other) = (End::new("peer_timeout=1s"), End::new(""));
+    let waits = [(4, false), (8, true)].map(|(caller, is_sent_to)| {
+        let (stream, peer) =
+            (call(&one, caller, &one.0.invitation().secret).unwrap(), Address::new(caller, &[]));
+        // A filter that keeps no byte of any packet, so that not even the kernel answers.
+        let deaf = socket2::SockFilter::new((libc::BPF_RET | libc::BPF_K) as u16, 0, 0, 0);
+        SockRef::from(&stream).attach_filter(&[deaf]).unwrap();
+        if is_sent_to {
+            // SAFETY: there are no bytes.
+            unsafe { one.0.send(&peer, 1, Default::default(), Span::EMPTY) }.unwrap();
+        }
+        (stream, one.receive(&peer, 1, &mut []))
+    });
+    for ((_stream, receive), cause) in waits.into_iter().zip(["no longer answers", "has not answered"]) {
+        let error = one.finish(receive, &other).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
 fn a_caller_with_the_wrong_secret_is_told_so() {
     let (one, other) = (End::new(""), End::new(""));
     let receive = one.receive(&other.0.address(), 1, &mut []);
@@ -117,7 +138,7 @@ fn no_frames_in_any_pieces_write_outside_a_receive() {
     let mut random = fastrand::Rng::with_seed(4);
     let mut filled = 0;
     for _ in 0..2000 {
-        let (mut matching, mut reader, mut memory) = (Matching::new(EAGER), Reader::default(), [0u8; 96]);
+        let (mut matching, mut parser, mut memory) = (Matching::new(EAGER), Parser::default(), [0u8; 96]);
         matching.open(1, Vec::new());
         matching.receive(4, 1, Span::new(memory[32..].as_mut_ptr() as usize, 32)).unwrap();
         let mut bytes = Vec::new();
@@ -130,7 +151,7 @@ fn no_frames_in_any_pieces_write_outside_a_receive() {
             bytes.extend([bytemuck::bytes_of(&frame), &vec![1; frame.len as usize]].concat());
         }
         let mut sink = Sink { peer: 4, matching: &mut matching, mail: None };
-        let _ = bytes.chunks(random.usize(1..100)).try_for_each(|piece| reader.digest(piece, &mut sink));
+        let _ = bytes.chunks(random.usize(1..100)).try_for_each(|piece| parser.digest(piece, &mut sink));
         assert!(memory[..32] == [0; 32] && memory[64..] == [0; 32]);
         filled += usize::from(memory[32] == 1);
     }

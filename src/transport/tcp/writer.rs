@@ -5,34 +5,13 @@ use std::io::{self, IoSlice};
 
 use smallvec::SmallVec;
 use socket2::Socket;
-use tiercoll_algorithms::Span;
 
 use crate::transport::Ticket;
-use crate::transport::frame::Frame;
+use crate::transport::frame::{Body, Frame};
 use crate::transport::matching::Matching;
 
 /// The most frames in one system call.
 const BATCH: usize = 32;
-
-/// A frame's payload.
-pub enum Body {
-    Owned(Vec<u8>),
-    /// Part of the buffer of a send, which is live or has yet to be recalled from here.
-    Lent(Ticket, Span),
-}
-
-impl Body {
-    fn bytes(&self) -> &[u8] {
-        match self {
-            Self::Owned(bytes) => bytes,
-            Self::Lent(_, span) if span.is_empty() => &[],
-            // SAFETY: a send's buffer is valid until it is reported moved or released, and by then it is not here.
-            Self::Lent(_, span) => unsafe {
-                std::slice::from_raw_parts(span.address() as *const u8, span.len())
-            },
-        }
-    }
-}
 
 #[derive(Default)]
 pub struct Writer {
@@ -54,11 +33,7 @@ impl Writer {
     /// Copies what is queued of a send's buffer, since a frame cannot be broken off. That is at most one
     /// eager message or one chunk.
     pub fn recall(&mut self, ticket: Ticket) {
-        for (_, body) in &mut self.queue {
-            if matches!(body, Body::Lent(lender, _) if *lender == ticket) {
-                *body = Body::Owned(body.bytes().to_vec());
-            }
-        }
+        self.queue.iter_mut().for_each(|(_, body)| body.recall(ticket));
     }
 
     /// Writes until all has gone or the socket is full, and gives the number of bytes.
