@@ -50,6 +50,8 @@ pub(super) struct Queue {
     waiting: Mutex<VecDeque<Job>>,
     current: RefCell<Option<Job>>,
     outcome: Cell<Option<Result>>,
+    /// Whether its jobs are to fail instead of waiting.
+    abandoned: AtomicBool,
     /// Runs one job after another, so that its memory is allocated once. It borrows the team that owns it.
     worker: RefCell<Option<Pin<Box<dyn Future<Output = ()>>>>>,
 }
@@ -62,6 +64,13 @@ impl Queue {
 }
 
 impl Team {
+    /// Fails the non-blocking calls that are under way, here and at the peers that wait for them. On return their
+    /// buffers are no longer touched. A call on a CUDA stream is waited for instead.
+    pub fn abandon(&self) {
+        self.0.queue.abandoned.store(true, Relaxed);
+        self.context().wait_until(|| if self.0.queue.is_empty() { Poll::Ready(()) } else { Poll::Pending });
+    }
+
     /// Starts a non-blocking call, which may complete before this returns.
     ///
     /// # Safety
@@ -100,6 +109,18 @@ impl State {
         }
     }
 
+    /// Ends the current job in mid-wait, if the team has been abandoned.
+    fn give_up(&self) -> Option<Result> {
+        let on_stream = || self.queue.current.borrow().as_ref().is_some_and(|job| job.1.gate().is_some());
+        (self.queue.abandoned.load(Relaxed) && !on_stream()).then(|| {
+            // This stops the transfers, so the job's future may go.
+            let error =
+                self.fail(crate::Error::Failed(format!("rank {} abandoned a call", self.roster.rank)));
+            self.queue.worker.take();
+            Err(error)
+        })
+    }
+
     /// Uses the team's turn. Says whether the caller still holds it, because jobs remain.
     fn advance(&self, may_call_host: bool) -> bool {
         let queue = &self.queue;
@@ -119,7 +140,7 @@ impl State {
             let future = worker.get_or_insert_with(|| Box::pin(team.work()));
             let _ = future.as_mut().poll(&mut task::Context::from_waker(Waker::noop()));
             drop(worker);
-            let Some(outcome) = queue.outcome.take() else { return true };
+            let Some(outcome) = queue.outcome.take().or_else(|| self.give_up()) else { return true };
 
             let (_, operation) = queue.current.take().expect("a job has just ended");
             let last = queue.pending.fetch_sub(1, AcqRel) == 1;

@@ -59,6 +59,27 @@ impl Address {
         address
     }
 
+    /// The bytes of a [`compact`](Self::compact) address.
+    pub const COMPACT: usize = Self::SHORT + (RAILS - 1) * size_of::<u16>();
+
+    /// An address whose rails share one interface, in fewer bytes.
+    pub fn compact(&self) -> [u8; Self::COMPACT] {
+        let ports = self.listeners[1..].iter().flat_map(|listener| listener.port.to_ne_bytes());
+        let mut bytes = bytemuck::bytes_of(self)[..Self::SHORT].iter().copied().chain(ports);
+        std::array::from_fn(|_| bytes.next().unwrap_or(0))
+    }
+
+    /// The address that [`compact`](Self::compact) gave these bytes for.
+    pub fn from_compact(bytes: &[u8; Self::COMPACT]) -> Self {
+        let (mut address, (first, ports)) = (Self::zeroed(), bytes.split_at(Self::SHORT));
+        bytemuck::bytes_of_mut(&mut address)[..Self::SHORT].copy_from_slice(first);
+        for (rail, port) in (1..).zip(ports.chunks(2)) {
+            address.listeners[rail] =
+                Listener { port: bytemuck::pod_read_unaligned(port), ..address.listeners[0] };
+        }
+        address
+    }
+
     /// Whose address it is.
     pub fn identity(&self) -> Identity {
         self.identity

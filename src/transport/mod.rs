@@ -11,6 +11,7 @@ mod matching;
 mod network;
 mod obstacle;
 mod parser;
+mod registration;
 mod route;
 mod tcp;
 #[cfg(test)]
@@ -31,6 +32,7 @@ pub use choice::{Bounded, Devices, Transport, Transports};
 pub use matching::Failure;
 pub use network::Network;
 pub use obstacle::Refusal;
+pub use registration::{DmaBuf, Flush, Registration, rdma_takes_dmabuf};
 pub(crate) use route::{Networks, Route};
 pub use tcp::{Interface, discover};
 use tiercoll_algorithms::{Result, Signature, Span};

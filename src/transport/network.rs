@@ -119,6 +119,15 @@ impl Network {
         self.shared.lock().counters()
     }
 
+    pub(super) fn wires(&self) -> MutexGuard<'_, Wires> {
+        self.shared.lock()
+    }
+
+    /// From now on, a peer's first message under a tag opens that tag, unless it has been closed.
+    pub fn open_tags_on_arrival(&self) {
+        self.shared.lock().matching.closed.get_or_insert_default();
+    }
+
     /// Starts to take messages under `tag`, which must come before any peer uses it. If the tag is abandoned,
     /// here or elsewhere, `relays` are told so. Opening it again only replaces them.
     pub fn open(&self, tag: u64, relays: Vec<Address>) {

@@ -1,11 +1,13 @@
 //! The RDMA wire of a build without the `verbs` feature: it cannot be opened, so there is never one.
 
-use super::Identity;
+use std::io;
+
 use super::frame::Frame;
 use super::matching::{Matching, Order};
 use super::obstacle::{Obstacle, Refusal};
 use super::tcp::Sockets;
-use crate::Settings;
+use super::{DmaBuf, Identity, RAILS};
+use crate::{Settings, Span};
 
 pub const EAGER: usize = 0;
 
@@ -17,6 +19,26 @@ impl Verbs {
     }
 
     pub fn ports(&self) -> Vec<String> {
+        match *self {}
+    }
+
+    pub fn takes_dmabuf(&self) -> bool {
+        match *self {}
+    }
+
+    pub unsafe fn register(&mut self, _: Span, _: Option<DmaBuf>) -> io::Result<u64> {
+        match *self {}
+    }
+
+    pub fn deregister(&mut self, _: Span, _: u64) {
+        match *self {}
+    }
+
+    pub fn start_flush(&mut self, _: usize) -> io::Result<[u64; RAILS]> {
+        match *self {}
+    }
+
+    pub fn has_flushed(&self, _: &[u64; RAILS], _: &Matching) -> io::Result<bool> {
         match *self {}
     }
 

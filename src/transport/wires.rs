@@ -19,7 +19,7 @@ const BATCHES: usize = 64;
 
 /// All that a network's lock guards.
 pub struct Wires {
-    verbs: Option<Verbs>,
+    pub verbs: Option<Verbs>,
     pub sockets: Sockets,
     pub matching: Matching,
     turn: u32,

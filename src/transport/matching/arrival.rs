@@ -98,6 +98,9 @@ impl Matching {
         payload: &[u8],
         inbound: bool,
     ) -> Result<bool, Malformed> {
+        if self.closed.as_ref().is_some_and(|closed| !closed.contains(&frame.tag)) {
+            self.mailboxes.entry(frame.tag).or_default();
+        }
         let Some(mailbox) = self.mailboxes.get_mut(&frame.tag).filter(|mailbox| mailbox.failure.is_none())
         else {
             return Ok(false);

@@ -136,6 +136,7 @@ impl Matching {
 
     /// Forgets a tag that is not in use.
     pub fn close(&mut self, tag: u64) {
+        self.closed.as_mut().map(|closed| closed.insert(tag));
         let Some(mailbox) = self.mailboxes.remove(&tag) else { return };
         self.transfers.retain(|_, transfer| transfer.tag != tag);
         for ((peer, _), half) in mailbox.inbound.into_iter().chain(mailbox.outbound) {

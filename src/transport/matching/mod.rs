@@ -21,7 +21,7 @@ use std::collections::VecDeque;
 use std::task::Poll;
 
 pub use failure::Failure;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tiercoll_algorithms::{Signature, Span};
 
 use super::frame::{Frame, Kind, Window};
@@ -145,7 +145,9 @@ pub struct Matching {
     pub orders: VecDeque<Order>,
     pub counters: Counters,
     /// The longest message that is sent unasked.
-    eager: usize,
+    pub eager: usize,
+    /// The tags that have been closed, where a peer may open any other.
+    pub closed: Option<FxHashSet<u64>>,
     transfers: FxHashMap<usize, Transfer>,
     tickets: usize,
     mailboxes: FxHashMap<u64, Mailbox>,

@@ -69,12 +69,13 @@ struct Candidate {
 }
 
 impl Interface {
-    fn admits(&self, candidate: &Candidate) -> bool {
+    /// Whether it stands for the interface `its_name` at `ip`.
+    pub fn matches(&self, its_name: &str, ip: IpAddr) -> bool {
         match self {
-            Self::Named(name) => name
-                .strip_suffix('*')
-                .map_or(*name == candidate.name, |start| candidate.name.starts_with(start)),
-            Self::Within(subnet) => subnet.contains(&candidate.ip),
+            Self::Named(name) => {
+                name.strip_suffix('*').map_or(name == its_name, |start| its_name.starts_with(start))
+            }
+            Self::Within(subnet) => subnet.contains(&ip),
             Self::Socket(_) => false,
         }
     }
@@ -112,7 +113,10 @@ fn pick(mut candidates: Vec<Candidate>, wanted: &[Interface]) -> io::Result<Vec<
     let mut taken: Vec<&Candidate> = Vec::new();
     for interface in if wanted.is_empty() { &any } else { wanted } {
         let uses = |candidate: &&Candidate| taken.iter().filter(|other| other.name == candidate.name).count();
-        let best = candidates.iter().filter(|candidate| interface.admits(candidate)).min_by_key(uses);
+        let best = candidates
+            .iter()
+            .filter(|candidate| interface.matches(&candidate.name, candidate.ip))
+            .min_by_key(uses);
         taken.push(best.ok_or_else(|| {
             io::Error::new(io::ErrorKind::NotFound, format!("no interface that is up matches {interface}"))
         })?);

@@ -87,7 +87,7 @@ pub struct Lane {
     progress: usize,
     posted: VecDeque<Posted>,
     /// How many requests have completed. A request's identifier is how many will have once it has.
-    completed: u64,
+    pub completed: u64,
     /// How many of the last requests asked for no completion.
     pub silent: usize,
 }
@@ -106,6 +106,11 @@ impl Lane {
             completed: 0,
             silent: 0,
         }
+    }
+
+    /// How many items and requests have not completed.
+    pub fn unfinished(&self) -> usize {
+        self.waiting.len() + self.posted.len()
     }
 
     pub fn is_idle(&self) -> bool {

@@ -15,6 +15,8 @@ macro_rules! library {
         /// The calls, as `verbs.h` declares them.
         pub struct Library {
             $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+            /// It came with rdma-core 34.
+            pub ibv_reg_dmabuf_mr: Option<unsafe extern "C" fn(*mut ibv_pd, u64, usize, u64, c_int, c_uint) -> *mut ibv_mr>,
             _open: libloading::Library,
         }
 
@@ -22,7 +24,8 @@ macro_rules! library {
             // SAFETY: the library has no unusual initialisers, and each symbol is given its declared type.
             unsafe {
                 let library = libloading::Library::new("libibverbs.so.1")?;
-                Ok(Library { $($name: *library.get(stringify!($name))?,)* _open: library })
+                let ibv_reg_dmabuf_mr = library.get("ibv_reg_dmabuf_mr").ok().map(|found| *found);
+                Ok(Library { $($name: *library.get(stringify!($name))?,)* ibv_reg_dmabuf_mr, _open: library })
             }
         }
     };

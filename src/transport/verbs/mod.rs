@@ -5,6 +5,7 @@
 
 mod control;
 mod lane;
+mod lasting;
 mod library;
 mod pair;
 mod port;
@@ -58,6 +59,8 @@ pub struct Verbs {
     retiring: Vec<Peer>,
     retired: Vec<Peer>,
     windows: Windows,
+    /// What flushes read into.
+    sink: Option<rail::Pages>,
     rails: Vec<Rail>,
     /// Whose each pair is, by its rail and number.
     owners: FxHashMap<(usize, u32), Identity>,
@@ -93,7 +96,19 @@ impl Verbs {
         let (peers, retiring, retired, windows, owners, friends, addressed) = Default::default();
         let (rails, path) = (ports.into_iter().map(open).collect::<Result<_, _>>()?, Path::new(settings));
         let down_patience = ticks(peer_timeout(settings) / 2);
-        Ok(Self { peers, retiring, retired, windows, rails, owners, friends, addressed, path, down_patience })
+        Ok(Self {
+            peers,
+            retiring,
+            retired,
+            windows,
+            sink: None,
+            rails,
+            owners,
+            friends,
+            addressed,
+            path,
+            down_patience,
+        })
     }
 
     /// The port of each rail.

@@ -14,6 +14,7 @@ use tiercoll_algorithms::Span;
 use super::library::{Owned, checked, text, verbs};
 use super::port::Port;
 use crate::Settings;
+use crate::transport::DmaBuf;
 
 /// The bytes of one buffer for sends and receives. A longer frame takes several.
 pub const SLOT: usize = 8 << 10;
@@ -31,6 +32,7 @@ pub enum Access {
     RemoteRead,
     LocalWrite,
     RemoteWrite,
+    Everything,
     Nothing,
 }
 
@@ -80,11 +82,12 @@ pub struct Domain {
 }
 
 impl Domain {
-    /// # Safety
-    /// `span` stays valid for `access` until the region is dropped, which must be before the domain is.
-    pub unsafe fn register(&self, span: Span, access: Access) -> io::Result<Region> {
+    fn flags(&self, access: Access) -> u32 {
         let mut flags = match access {
             Access::Nothing => ibv_access_flags(0),
+            Access::Everything => {
+                ibv_access_flags(self.flags(Access::RemoteRead) | self.flags(Access::RemoteWrite))
+            }
             Access::RemoteRead => ibv_access_flags::IBV_ACCESS_REMOTE_READ,
             Access::LocalWrite => ibv_access_flags::IBV_ACCESS_LOCAL_WRITE,
             Access::RemoteWrite => {
@@ -95,11 +98,34 @@ impl Domain {
         if self.relaxed {
             flags |= ibv_access_flags::IBV_ACCESS_RELAXED_ORDERING;
         }
+        flags.0
+    }
+
+    /// Registers the bytes of a dmabuf from some offset on, under the addresses of `span`.
+    ///
+    /// # Safety
+    /// As for [`register`](Self::register).
+    pub unsafe fn register_dmabuf(&self, span: Span, (descriptor, offset): DmaBuf) -> io::Result<Region> {
+        let register = verbs().ibv_reg_dmabuf_mr.ok_or(io::Error::from_raw_os_error(libc::EOPNOTSUPP))?;
+        let (address, flags) = (span.address() as u64, self.flags(Access::Everything));
+        // SAFETY: the caller's promise.
+        unsafe {
+            Owned::new(
+                register(self.raw.raw(), offset, span.len(), address, descriptor, flags),
+                verbs().ibv_dereg_mr,
+            )
+        }
+        .map(Region)
+    }
+
+    /// # Safety
+    /// `span` stays valid for `access` until the region is dropped, which must be before the domain is.
+    pub unsafe fn register(&self, span: Span, access: Access) -> io::Result<Region> {
         let (address, register) = (span.address(), verbs().ibv_reg_mr_iova2);
         // SAFETY: the caller's promise.
         unsafe {
             Owned::new(
-                register(self.raw.raw(), address as _, span.len(), address as u64, flags.0),
+                register(self.raw.raw(), address as _, span.len(), address as u64, self.flags(access)),
                 verbs().ibv_dereg_mr,
             )
         }

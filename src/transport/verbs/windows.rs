@@ -1,11 +1,12 @@
 //! Long messages, which the adapters move between the users' own buffers.
 //!
-//! A buffer is registered only while a transfer uses it, so nothing has to watch for memory being unmapped.
+//! A buffer is registered only while a transfer uses it or its owner says so, so nothing has to watch for memory being unmapped.
 //! If the receive comes first the sender writes, and then says so on each rail. Otherwise the receiver reads.
 //!
 //! A failed transfer cannot just close its window: the peer's next access would break the pair, which other
 //! teams share. So it asks the peer for a fence on each rail, behind all the work that the peer has begun.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use ibverbs_sys::ibv_wr_opcode::{IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE};
@@ -44,6 +45,9 @@ pub struct Windows {
     holds: FxHashMap<usize, Hold>,
     /// Transfers of one buffer at one time, as from a parent to its children, share its regions.
     registered: FxHashMap<(Span, Access), Weak<Regions>>,
+    /// What its owner keeps registered, by address and number, with its length.
+    lasting: BTreeMap<(usize, u64), (usize, Arc<Regions>)>,
+    numbers: u64,
 }
 
 fn frame(frame: Frame, payload: Vec<u8>) -> Item {
@@ -51,6 +55,25 @@ fn frame(frame: Frame, payload: Vec<u8>) -> Item {
 }
 
 impl Windows {
+    /// Has transfers within `span` use `regions`, and gives a number for them.
+    pub fn keep(&mut self, span: Span, regions: Arc<Regions>) -> u64 {
+        self.numbers += 1;
+        self.lasting.insert((span.address(), self.numbers), (span.len(), regions));
+        self.numbers
+    }
+
+    pub fn forget(&mut self, span: Span, number: u64) {
+        self.lasting.remove(&(span.address(), number));
+    }
+
+    /// Regions that are being kept and that cover `span`.
+    pub fn lasting(&self, span: Span) -> Option<Arc<Regions>> {
+        let mut before = self.lasting.range(..=(span.address(), u64::MAX)).rev();
+        before
+            .find(|((start, _), (len, _))| span.address() + span.len() <= start + len)
+            .map(|(_, it)| it.1.clone())
+    }
+
     /// The transfer's hold. There is none for an empty buffer, or one that the system will not lock.
     fn hold(
         &mut self,
@@ -61,7 +84,7 @@ impl Windows {
     ) -> Option<&mut Hold> {
         if !self.holds.contains_key(&job.ticket.0) && !job.span.is_empty() {
             let key = (job.span, access);
-            let regions = match self.registered.get(&key).and_then(Weak::upgrade) {
+            let regions = match self.lasting(job.span).or_else(|| self.registered.get(&key)?.upgrade()) {
                 Some(regions) => regions,
                 None => {
                     // SAFETY: each transfer that shares the regions has the buffer until its hold is dropped.
@@ -70,10 +93,11 @@ impl Windows {
                         tracing::info!(%error, bytes = job.span.len(), "cannot register a buffer");
                         matching.counters.unregistered += 1;
                     });
-                    Arc::new(regions.ok()?)
+                    let regions = Arc::new(regions.ok()?);
+                    self.registered.insert(key, Arc::downgrade(&regions));
+                    regions
                 }
             };
-            self.registered.insert(key, Arc::downgrade(&regions));
             self.holds
                 .insert(job.ticket.0, Hold { job, regions, exposed: false, pending: 0, recalled: None });
         }
