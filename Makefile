@@ -3,6 +3,7 @@
 #   make test        the Rust tests, then the whole-system tests on Debian's Open MPI
 #   make test-full   the tests that need root, further MPIs or long runs
 #   make bench       tiercoll against the other libraries; needs root
+#   make gpu-bundle  an archive that checks the GPU path on a machine with a GPU and PyTorch
 #   make lint        formatters, linters and the documentation build
 
 APT := tests/bed/debian-packages
@@ -13,7 +14,7 @@ FEATURES := tiercoll/verbs
 BINDINGS := cmake make pkg-config python3 libclang-dev libibverbs-dev libnl-3-dev libnl-route-3-dev
 CONTENDERS := ompi4+tiercoll floor ompi4 ompi5-ucc impi
 
-.PHONY: build demo test test-full bench lint rust peers
+.PHONY: build demo test test-full bench gpu-bundle lint rust peers
 .NOTPARALLEL:
 
 build: rust
@@ -37,12 +38,16 @@ test-full: peers build $(VENV)/pytest
 bench: peers build
 	bench/compare/compare $(CONTENDERS)
 
+gpu-bundle: build
+	@$(APT) binutils
+	tests/gpu/bundle/pack target/release target/tiercoll-gpu-bundle.tar.gz
+
 lint: rust $(VENV)/pytest
 	@$(APT) git shellcheck
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
 	@$(APT) $(BINDINGS)
-	cargo clippy --release --package tiercoll --features rdma-tests --all-targets -- -D warnings
+	cargo clippy --release --package tiercoll --package tiercoll-nccl --features rdma-tests --all-targets -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --workspace --no-deps
 	git grep -lE '^#!/bin/(ba)?sh' -- ':!*.md' ':!*.rs' ':!*.py' | xargs shellcheck
 	$(VENV)/ruff format --check
