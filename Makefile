@@ -55,7 +55,7 @@ lint: rust $(VENV)/pytest
 	$(VENV)/mypy
 
 rust:
-	@command -v cargo >/dev/null || { echo 'tiercoll needs Rust 1.89 or later, and cargo is not on PATH: see https://rustup.rs' >&2; exit 1; }
+	@command -v cargo >/dev/null || { echo 'tiercoll needs Rust 1.95 or later, and cargo is not on PATH: see https://rustup.rs' >&2; exit 1; }
 	@$(APT) gcc libc6-dev
 
 peers:

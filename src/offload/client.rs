@@ -36,10 +36,7 @@ pub fn find(name: &str) -> io::Result<(Address, Transport)> {
 /// A network that listens at `interface` for holders of `key`.
 pub fn open(settings: &Settings, transport: Transport, interface: Interface, key: Key) -> Result<Network> {
     let settings = Settings { tcp_interfaces: vec![interface], ..settings.clone() };
-    if transport == Transport::Verbs {
-        return Err(Error::Failed("this tiercoll was built without the verbs feature".into()));
-    }
-    let open = Network::tcp;
+    let open = if transport == Transport::Verbs { Network::verbs } else { Network::tcp };
     let network = open(&settings, key.0).map_err(|refusal| Error::Failed(refusal.to_string()))?;
     network.open(LOBBY, Vec::new());
     Ok(network)

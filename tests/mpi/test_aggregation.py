@@ -2,7 +2,8 @@
 
 import pytest
 
-from bed.aggregation import node_beside
+from bed import build
+from bed.aggregation import node_beside, traffic
 from bed.layouts import Hosts
 
 pytestmark = pytest.mark.full
@@ -24,3 +25,29 @@ def test_every_mode_of_every_offloaded_collective(bed):
     report = bed.scenarios(names, Hosts((1, 2, 2)), env=node_beside(bed.directory) | FORCED).report
     assert offloaded(report) == OFFLOADED
     assert "unsupported" in reasons(report)
+
+
+def test_communicators_that_outnumber_the_quota(bed):
+    env = node_beside(bed.directory, "--groups 2") | FORCED
+    report = bed.scenarios("communicators lifetimes", Hosts((1, 1, 1, 1)), env=env).report
+    assert "allreduce" in offloaded(report)
+    assert "quota of groups" in reasons(report)
+
+
+def large_allreduces(bed, env):
+    """At 50 Mbit/s the links set the pace, however busy the machine is."""
+    program = build.build("ompi4", [build.ROOT / "bench/compare/colltime.c"], "-O3")
+    env |= {"RATE": "50mbit", "WIRE": "1"}
+    return bed.run([program, "allreduce", str(4 << 20), "12"], Hosts((1,) * 8), env=env).succeeded()
+
+
+def test_by_default_a_host_sends_a_large_vector_once(bed):
+    outcome = large_allreduces(bed, node_beside(bed.directory))
+    assert "allreduce" in offloaded(outcome.report)
+    assert 1 <= traffic(outcome) <= 1.1
+
+
+def test_by_default_a_node_with_a_slow_link_gets_no_large_vector(bed):
+    outcome = large_allreduces(bed, node_beside(bed.directory, rate="50mbit"))
+    assert any(row.collective == "allreduce" and row.algorithm != "sharp" for row in outcome.report.served)
+    assert traffic(outcome) > 1.7

@@ -68,6 +68,11 @@ def test_differential(guest, part, tmp_path):
     assert not report.fallbacks
 
 
+def test_an_aggregation_node(guest):
+    rows = json.loads(json_in(guest("offloaded")))["rows"]
+    assert {row["transport"] for row in rows if row["algorithm"] == "sharp"} == {"verbs"}
+
+
 @pytest.mark.parametrize(
     ("variable", "reason"),
     [("TIERCOLL_VERBS_DEVICES", "active RDMA port"), ("LD_LIBRARY_PATH", "could not load libibverbs")],

@@ -84,6 +84,9 @@ crate::functions! {
     optional {
         ompi_datatype_sndrcv(usize, usize, Handle, usize, usize, Handle);
         opal_progress();
+        ompi_comm_set(*mut Handle, Handle, c_int, usize, c_int, usize, usize, Handle, usize, usize, usize);
+        ompi_comm_nextcid(Handle, Handle, Handle, *const c_int, usize, bool, c_int);
+        ompi_comm_activate(*mut Handle, Handle, Handle, *const c_int, usize, bool, c_int);
     }
 }
 
@@ -118,15 +121,6 @@ pub trait Shell: Sync {
 
     /// Drives the host's progress engine once. Not called for Open MPI, which exports that.
     fn drive(&self) {}
-
-    /// A private communicator with the members of `parent` and the error handler `handler`, where the plugin has a
-    /// better way to make one than `MPI_Comm_split`. Collective.
-    ///
-    /// # Safety
-    /// The caller is making a blocking collective call on `parent`, an intracommunicator.
-    unsafe fn twin(&self, _parent: Handle, _handler: Handle) -> Option<Result<Handle, c_int>> {
-        None
-    }
 
     /// False if no communicator can hold processes of another job. It is asked at each set-up.
     fn may_span_jobs(&self) -> bool;

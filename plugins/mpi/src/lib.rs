@@ -21,6 +21,7 @@ mod process;
 mod request;
 mod resolve;
 mod tag;
+mod twin;
 mod typemap;
 
 pub use abi::{Family, Handle};

@@ -13,7 +13,7 @@ use tiercoll::{Collective, Error, Reason, Signature, Span};
 use crate::packing::Shape;
 use crate::process::in_hook;
 use crate::tag::{FAREWELL, Tags};
-use crate::{Handle, Result, Status, host};
+use crate::{Handle, Result, Status, host, twin};
 
 /// The program must keep most of the host's context identifiers, of which MPICH has 2,048.
 const MOST_SPLITS: usize = 256;
@@ -85,7 +85,7 @@ impl HostLink {
                 (host.mpi.Errhandler_free)(&mut handler);
                 if code == 0 { Ok(made) } else { Err(code) }
             };
-            let made = host.shell.twin(parent, host.errors_return).unwrap_or_else(split);
+            let made = twin::create(parent).unwrap_or_else(split);
             communicator =
                 made.map_err(|_| "the host could not make a communicator for messages between nodes")?;
             (host.mpi.Comm_set_errhandler)(communicator, host.errors_return);

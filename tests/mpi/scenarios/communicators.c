@@ -54,6 +54,19 @@ SCENARIO(duplicated_during_other_collectives) {
     }
 }
 
+SCENARIO(first_call_crosses_the_duplication_of_another) {
+    MPI_Comm fresh, copy;
+    MPI_Request request;
+    MPI_Comm_dup(WORLD, &fresh);
+    if (rank == 0) MPI_Comm_idup(WORLD, &copy, &request);
+    expect_sum_of_ranks(fresh);
+    if (rank != 0) MPI_Comm_idup(WORLD, &copy, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    expect_sum_of_ranks(copy);
+    MPI_Comm_free(&copy);
+    MPI_Comm_free(&fresh);
+}
+
 static int count_copy(MPI_Comm comm, int key, void *copies, void *value, void *copied, int *keep) {
     (void)comm, (void)key, (void)value, (void)copied;
     ++*(int *)copies;

@@ -7,7 +7,7 @@ use tiercoll_mpi::{Handle, Host, Kept, Library, Object, Shell};
 
 use crate::object::{self, Class, Header};
 use crate::request::HostRequest;
-use crate::{module, parameters, slots, twin};
+use crate::{module, parameters, slots};
 
 type InfoCallback = unsafe extern "C" fn(Handle, *const c_char, *const c_char) -> *const c_char;
 
@@ -21,9 +21,6 @@ tiercoll_mpi::functions! {
         opal_pointer_array_set_item(usize, c_int, usize);
         opal_infosubscribe_subscribe(Handle, *const c_char, *const c_char, InfoCallback);
         ompi_grequest_complete(usize);
-        ompi_comm_set(*mut Handle, Handle, c_int, *const c_int, c_int, *const c_int, usize, Handle, usize, usize, usize);
-        ompi_comm_nextcid(Handle, Handle, Handle, *const c_int, *const c_int, bool, c_int);
-        ompi_comm_activate(*mut Handle, Handle, Handle, *const c_int, *const c_int, bool, c_int);
         ompi_coll_base_allgather_intra_recursivedoubling(*const u8, c_int, Handle, *mut u8, c_int, Handle, Handle, usize);
     }
     optional {}
@@ -120,11 +117,6 @@ impl Shell for OpenMpi {
 
     fn parameter(&self, name: &str) -> Option<String> {
         parameters::value(name)
-    }
-
-    unsafe fn twin(&self, parent: Handle, handler: Handle) -> Option<Result<Handle, c_int>> {
-        // SAFETY: the caller's promise.
-        Some(unsafe { twin::create(parent, handler) })
     }
 
     fn may_span_jobs(&self) -> bool {

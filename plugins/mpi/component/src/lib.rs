@@ -10,7 +10,6 @@ mod parameters;
 mod request;
 mod slots;
 mod table;
-mod twin;
 
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
