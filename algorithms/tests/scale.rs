@@ -55,8 +55,9 @@ fn logarithmic_algorithms_are_right_on_the_largest_teams() {
     {
         let machine = machine(ranks, each, round_robin);
         for &(algorithm, radix, collective, count) in &calls {
-            // `ordered` makes the same moves on any layout.
-            if (algorithm.info().limits)(&machine.shape()).is_none() || algorithm == Ordered && each > 1 {
+            // `ordered` makes the same moves on any layout. `circulant` on so many nodes needs too much memory.
+            let left_out = if each == 1 { Circulant } else { Ordered };
+            if (algorithm.info().limits)(&machine.shape()).is_none() || algorithm == left_out {
                 continue;
             }
             let plan = Plan { algorithm, parameters: Parameters { radix, ..Parameters::default() } };
