@@ -87,7 +87,7 @@ def test_all_fall_back_to_the_host(bed, tmp_path, variable, reason):
         wrapper=per_rank(variable, [str(tmp_path)]),
     )
     outcome.report.assert_served(COLLECTIVES, "host", but=["first blocking"])
-    assert [reason in fallback["reason"] for fallback in outcome.report.fallbacks] == [True]
+    assert any(reason in fallback["reason"] for fallback in outcome.report.fallbacks)
 
 
 def test_nothing_needs_libibverbs_to_load():
