@@ -33,7 +33,11 @@ fn a_cell_that_lay_idle_for_most_of_the_counters_range_is_reused() {
                 assert_eq!(word, [2 * round]);
             }
             for _ in 0..24 {
-                conform(&team, async |executor| Ok(executor.board.reserve(1 << 59)).map(drop)).unwrap();
+                let leap = async |executor: &crate::executor::Executor| {
+                    executor.board.reserve(1 << 59);
+                    Ok(())
+                };
+                conform(&team, leap).unwrap();
                 process.meet();
             }
         }

@@ -114,7 +114,7 @@ fn best_throughout(cells: &[Cell]) -> Option<Contender> {
 fn crossing(cells: [&Cell; 2], before: Option<Contender>, after: Option<Contender>) -> usize {
     let cost =
         |cell: &Cell, choice: Option<Contender>| choice.map_or(Some(0.0), |contender| cell.cost(contender));
-    let [lead, lag] = cells.map(|cell| Some(cost(cell, after)? - cost(cell, before)?).map(f64::abs));
+    let [lead, lag] = cells.map(|cell| Some((cost(cell, after)? - cost(cell, before)?).abs()));
     let way =
         lead.zip(lag).filter(|&(lead, lag)| lead + lag > 0.0).map_or(0.5, |(lead, lag)| lead / (lead + lag));
     let (low, high) = (cells[0].case.bytes, cells[1].case.bytes);
