@@ -2,7 +2,7 @@
 //!
 //! `SWEEP=knomial,circulant` runs only the algorithms named.
 
-use std::time::Instant;
+use std::time::Duration;
 
 use tiercoll_algorithms::Algorithm::{self, *};
 use tiercoll_algorithms::Collective::{self, *};
@@ -38,6 +38,12 @@ fn machine(ranks: u64, each: u64, round_robin: bool) -> Machine {
     Machine::new((0..ranks).map(location).collect())
 }
 
+/// How long this thread has had a core.
+fn cpu_time() -> Duration {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+    time.try_into().unwrap()
+}
+
 #[cfg(target_os = "linux")]
 fn peak_kib() -> usize {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
@@ -63,10 +69,10 @@ fn logarithmic_algorithms_are_right_on_the_largest_teams() {
             let plan = Plan { algorithm, parameters: Parameters { radix, ..Parameters::default() } };
             let case = Case { element: 8, root: 12_345, ..Case::new(collective, count) };
             let name = format!("{ranks} ranks, {each} a node: {} {collective}", algorithm.info().name);
-            let start = Instant::now();
+            let start = cpu_time();
             let outcome = check_calls(&machine, Schedule::Shuffled(ranks), &[(plan, case)]);
             let rounds = outcome.unwrap_or_else(|failure| panic!("{name}: {failure}")).rounds;
-            println!("{name}: {rounds} rounds, checked in {:.1?}", start.elapsed());
+            println!("{name}: {rounds} rounds, checked in {:.1?} of CPU time", cpu_time() - start);
             assert!(rounds <= 4 * 16, "{name} takes {rounds} rounds");
         }
     }
