@@ -1,7 +1,10 @@
 //! The agreed table of where a team's ranks are.
 
-use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::ops::{Range, RangeInclusive};
+
+use hashbrown::HashTable;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 /// Where one rank runs. The numbers are only ever compared for equality.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,35 +64,43 @@ pub struct Placement {
 impl Placement {
     /// Builds the table from each rank's location, in linear time.
     pub fn new(locations: &[Location]) -> Self {
-        fn number(numbers: &mut HashMap<u64, u32>, name: u64) -> u32 {
-            let next = numbers.len() as u32;
-            *numbers.entry(name).or_insert(next)
-        }
-        let (mut node_numbers, mut switch_numbers) = (HashMap::new(), HashMap::new());
-        let (mut sizes, mut switches) = (Vec::new(), Vec::new());
-        let seat = |location: &Location| {
-            let node = number(&mut node_numbers, location.host);
-            if node as usize == sizes.len() {
+        Self::of(locations.len(), |rank| locations[rank])
+    }
+
+    /// Like [`new`](Self::new), for `count` ranks whose locations are stored in some other form.
+    pub fn of(count: usize, locate: impl Fn(usize) -> Location) -> Self {
+        // Fresh pages cost more than the work, so a host is known by its lowest rank alone.
+        let (mut lowest, mut switch_numbers) = (HashTable::with_capacity(count), FxHashMap::default());
+        let host_of = |rank: &u32| locate(*rank as usize).host;
+        let hash = |rank: &u32| FxBuildHasher.hash_one(host_of(rank));
+        let mut seats: Vec<(u32, u32)> = Vec::with_capacity(count);
+        let (mut sizes, mut switches, mut shared_cache) = (Vec::new(), Vec::new(), true);
+        for rank in 0..count as u32 {
+            let Location { switch, host, cache, .. } = locate(rank as usize);
+            let entry = lowest.entry(hash(&rank), |other| host_of(other) == host, hash);
+            let first = *entry.or_insert(rank).get() as usize;
+            let node = seats.get(first).map_or(sizes.len(), |seat| seat.0 as usize);
+            if node == sizes.len() {
+                let next = switch_numbers.len() as u32;
                 sizes.push(0);
-                switches.push(number(&mut switch_numbers, location.switch));
+                switches.push(*switch_numbers.entry(switch).or_insert(next));
             }
-            sizes[node as usize] += 1;
-            (node, sizes[node as usize] - 1)
-        };
-        let mut seats: Vec<(u32, u32)> = locations.iter().map(seat).collect();
+            seats.push((node as u32, sizes[node]));
+            sizes[node] += 1;
+            shared_cache &= cache != Location::UNKNOWN && cache == locate(first).cache;
+        }
 
         // A counting sort of the nodes by switch.
         let mut switch_sizes = vec![0; switch_numbers.len()];
         switches.iter().for_each(|&switch| switch_sizes[switch as usize] += 1);
         let switch_starts = starts_of(&switch_sizes);
         let (mut free, mut sorted_sizes) = (switch_starts.clone(), vec![0; sizes.len()]);
-        let mut renumbered = Vec::with_capacity(sizes.len());
-        for (&switch, &size) in switches.iter().zip(&sizes) {
-            let node = &mut free[switch as usize];
-            sorted_sizes[*node as usize] = size;
-            renumbered.push(*node);
-            *node += 1;
-        }
+        let renumber = |(switch, &size): (u32, &u32)| {
+            let node = free[switch as usize];
+            (free[switch as usize], sorted_sizes[node as usize]) = (node + 1, size);
+            node
+        };
+        let renumbered: Vec<u32> = switches.into_iter().zip(&sizes).map(renumber).collect();
         let switches =
             (0..).zip(switch_sizes).flat_map(|(switch, size)| (0..size).map(move |_| switch)).collect();
 
@@ -101,13 +112,6 @@ impl Placement {
         }
         let size = |size: Option<&u32>| size.map_or(0, |&size| size as usize);
         let crowding = size(sizes.iter().min())..=size(sizes.iter().max());
-        let shared_cache = starts.windows(2).all(|node| {
-            let mut caches =
-                ranks[node[0] as usize..node[1] as usize].iter().map(|&rank| locations[rank as usize].cache);
-            caches
-                .next()
-                .is_some_and(|first| first != Location::UNKNOWN && caches.all(|cache| cache == first))
-        });
         Self {
             seats,
             shared_cache,
@@ -206,9 +210,10 @@ impl Placement {
 
 /// Where each of a row of runs starts, given their sizes, and where the last ends.
 fn starts_of(sizes: &[u32]) -> Vec<u32> {
-    let mut starts = vec![0];
-    for size in sizes {
-        starts.push(starts[starts.len() - 1] + size);
-    }
-    starts
+    let mut start = 0;
+    let end = |size: &u32| {
+        start += size;
+        start
+    };
+    std::iter::once(0).chain(sizes.iter().map(end)).collect()
 }

@@ -10,7 +10,7 @@ use super::roster::OFFERED;
 use super::timing::Timing;
 use super::{Roster, State, Team};
 use crate::gpu::{Gpu, Runtime};
-use crate::shm::{Seat, SharedBoard, SharedMemory};
+use crate::shm::{Seat, SharedBoard};
 use crate::topology::digest;
 use crate::transport::Channel;
 use crate::{Algorithm, Context, Reason, offload};
@@ -36,6 +36,21 @@ pub(crate) fn exchange<T: Pod>(bootstrap: &dyn Bootstrap, mine: T) -> Result<Sma
     let mut all: SmallVec<[T; 8]> = smallvec![T::zeroed(); bootstrap.ranks()];
     bootstrap.allgather(bytemuck::bytes_of(&mine), bytemuck::cast_slice_mut(&mut all))?;
     Ok(all)
+}
+
+/// Memory that a join's large exchanges use in turn. On a large team, fresh pages cost more than the work.
+#[derive(Default)]
+pub(super) struct Inbox(SmallVec<[u64; 64]>);
+
+impl Inbox {
+    /// Like [`exchange`], for a record of whole words.
+    pub fn exchange<T: Pod>(&mut self, bootstrap: &dyn Bootstrap, mine: T) -> Result<&[T], Reason> {
+        let words = bootstrap.ranks() * size_of::<T>() / size_of::<u64>();
+        self.0.reserve_exact(words.saturating_sub(self.0.len()));
+        self.0.resize(words, 0);
+        bootstrap.allgather(bytemuck::bytes_of(&mine), bytemuck::cast_slice_mut(&mut self.0))?;
+        Ok(bytemuck::cast_slice(&self.0))
+    }
 }
 
 /// Why a rank cannot join, by the number that it sends; 0 is none.
@@ -89,14 +104,7 @@ impl Team {
         };
         let notice = shared.zip(seat).map(|(shared, seat)| shared.pool.notice(seat.slot));
         notice.inspect(|notice| notice.set_up(bootstrap.ranks()));
-        let team = exchange(bootstrap, hello).and_then(|hellos| {
-            let obstacle =
-                hellos.iter().find_map(|hello| OBSTACLES.get(hello.obstacle.checked_sub(1)? as usize));
-            match (obstacle, shared) {
-                (None, Some(shared)) => Self::gather(context, shared, bootstrap, &hellos, candidates),
-                _ => Err(obstacle.unwrap_or(&OBSTACLES[1])),
-            }
-        });
+        let team = Self::gather(context, bootstrap, hello, candidates);
         notice.inspect(|notice| notice.withdraw());
         match &team {
             Ok(team) => tracing::debug!(shape = ?team.shape(), transport = team.transport(), "joined a team"),
@@ -108,14 +116,19 @@ impl Team {
         team
     }
 
-    /// Completes a team all of whose ranks have a seat.
+    /// Greets the other ranks, and completes the team if none has an obstacle.
     fn gather(
         context: &Arc<Context>,
-        shared: &SharedMemory,
         bootstrap: &dyn Bootstrap,
-        hellos: &[Hello],
+        hello: Hello,
         candidates: [Option<Arc<Roster>>; OFFERED],
     ) -> Result<Self, Reason> {
+        let mut inbox = Inbox::default();
+        let hellos = inbox.exchange(bootstrap, hello)?;
+        let obstacle = hellos.iter().find_map(|hello| OBSTACLES.get(hello.obstacle.checked_sub(1)? as usize));
+        let (None, Ok(shared)) = (obstacle, &context.shared) else {
+            return Err(obstacle.unwrap_or(&OBSTACLES[1]));
+        };
         // The identities are random, so any mixing that depends on their order will do. It is never 0.
         let mix = |key: u64, hello: &Hello| {
             (key.rotate_left(23) ^ hello.identity).wrapping_mul(0x9e37_79b9_7f4a_7c15)
@@ -124,20 +137,21 @@ impl Team {
         let confirmed = hellos.iter().all(|hello| hello.offers.contains(&key));
         let remembered = candidates.into_iter().flatten().find(|roster| confirmed && roster.key == key);
         let is_new = remembered.is_none();
+        let (cuda, serial) = (hellos.iter().any(|hello| hello.cuda != 0), hellos[0].serial);
+        let seats: SmallVec<[Seat; 8]> = hellos.iter().map(|hello| hello.seat).collect();
         let roster = match remembered {
             Some(roster) => roster,
-            None => Arc::new(Roster::agree(context, shared, bootstrap, key)?),
+            None => Arc::new(Roster::agree(context, shared, bootstrap, inbox, key)?),
         };
-        let gpu = Gpu::new(context, &roster, hellos.iter().any(|hello| hello.cuda != 0))?;
+        let gpu = Gpu::new(context, &roster, cuda)?;
         let channel = match &roster.route {
-            Some(route) => Some(route.channel(context, bootstrap, digest((key, hellos[0].serial)))?),
+            Some(route) => Some(route.channel(context, bootstrap, digest((key, serial)))?),
             None => (roster.shape.nodes > 1).then(|| bootstrap.channel()).transpose()?,
         };
 
         let placement = &roster.placement;
         let neighbours = placement.ranks_on(placement.node_of(roster.rank)).iter().map(|&rank| rank as usize);
-        let members =
-            neighbours.zip(&roster.peers).map(|(rank, peer)| (rank, peer.clone(), hellos[rank].seat));
+        let members = neighbours.zip(&roster.peers).map(|(rank, peer)| (rank, peer.clone(), seats[rank]));
         let board = SharedBoard::new(shared.pool.clone(), placement.member_of(roster.rank), members);
         Ok(Self::new(context, roster, is_new, Some(board), channel, gpu))
     }

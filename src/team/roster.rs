@@ -8,7 +8,7 @@ use tiercoll_algorithms::{Location, Placement, Shape, Tree};
 
 use super::Bootstrap;
 use super::accord::Claim;
-use super::join::exchange;
+use super::join::{Inbox, exchange};
 use crate::offload::Site;
 use crate::rules::Selector;
 use crate::shm::{Address, Peer, SharedMemory};
@@ -67,12 +67,12 @@ impl Roster {
         settings: Arc<Settings>,
         key: u64,
         rank: usize,
-        locations: &[Location],
+        locate: impl Fn(usize) -> Location,
         placement: Placement,
         single_copy: bool,
     ) -> Self {
         let neighbours = placement.ranks_on(placement.node_of(rank));
-        let tree = Tree::new(&neighbours.iter().map(|&rank| locations[rank as usize]).collect::<Vec<_>>());
+        let tree = Tree::new(&neighbours.iter().map(|&rank| locate(rank as usize)).collect::<Vec<_>>());
         let shape = placement.shape(single_copy);
         Self {
             key,
@@ -96,21 +96,22 @@ impl Roster {
 
     /// The roster of this process alone.
     pub fn alone(context: &Context) -> Self {
-        let locations = [context.location];
-        Self::new(context.accord.held().settings, 0, 0, &locations, Placement::new(&locations), false)
+        let placement = Placement::new(&[context.location]);
+        Self::new(context.accord.held().settings, 0, 0, |_| context.location, placement, false)
     }
 
     /// Introduces the processes to each other, and tries each facility. Collective.
-    pub fn agree(
+    pub(super) fn agree(
         context: &Arc<Context>,
         shared: &SharedMemory,
         bootstrap: &dyn Bootstrap,
+        mut inbox: Inbox,
         key: u64,
     ) -> Result<Self, Reason> {
         let Location { switch, host, numa, cache } = context.location;
         let (held, version) = (context.accord.held(), digest(env!("CARGO_PKG_VERSION")) as u32);
         let number = context.settings.rank.unwrap_or(bootstrap.rank()) as u32;
-        let cards = exchange(
+        let cards = inbox.exchange(
             bootstrap,
             Card {
                 address: shared.pool.address(),
@@ -127,11 +128,11 @@ impl Roster {
             return Err("the ranks' versions of tiercoll differ");
         }
         let settings = context.accord.settle(bootstrap, held, cards.iter().map(|card| card.settings))?;
-        let locations: Vec<Location> = cards
-            .iter()
-            .map(|&Card { switch, host, numa, cache, .. }| Location { switch, host, numa, cache })
-            .collect();
-        let (placement, rank) = (Placement::new(&locations), bootstrap.rank());
+        let locate = |rank: usize| {
+            let Card { switch, host, numa, cache, .. } = cards[rank];
+            Location { switch, host, numa, cache }
+        };
+        let (placement, rank) = (Placement::of(cards.len(), locate), bootstrap.rank());
 
         let neighbours = placement.ranks_on(placement.node_of(rank)).iter();
         let peers: std::io::Result<Vec<_>> =
@@ -160,7 +161,7 @@ impl Roster {
             peers,
             numbers,
             route,
-            ..Self::new(settings, key, rank, &locations, placement, reached == SINGLE_COPY)
+            ..Self::new(settings, key, rank, locate, placement, reached == SINGLE_COPY)
         })
     }
 }

@@ -4,8 +4,10 @@
 //! may touch either span in between. Its head passes the ports on its route one event at a time, so that
 //! messages queue at each in the order in which they reach it.
 
+use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, VecDeque};
+
+use rustc_hash::FxHashMap;
 
 use super::Failure;
 use super::agenda::Event;
@@ -58,7 +60,7 @@ pub(super) struct Messages {
     all: Vec<Message>,
     free: Vec<usize>,
     /// For each sender and receiver, the messages that have one end only: all sends, or all receives.
-    unmatched: HashMap<(u32, u32), VecDeque<u32>>,
+    unmatched: FxHashMap<(u32, u32), VecDeque<u32>>,
 }
 
 impl Messages {
