@@ -169,7 +169,7 @@ impl<const BLOCKS: bool> Memory for Executor<'_, BLOCKS> {
     #[inline]
     fn copy(&self, to: Span, from: Span) {
         // SAFETY: the spans are valid (see the type), and the same or apart by the trait's contract.
-        unsafe { if self.signature.bytes < UNCACHED { shm::copy(to, from) } else { shm::stream(to, from) } }
+        unsafe { if self.board.bulk.get() < UNCACHED { shm::copy(to, from) } else { shm::stream(to, from) } }
     }
 
     #[inline]
@@ -263,6 +263,7 @@ impl<const BLOCKS: bool> Board for Executor<'_, BLOCKS> {
             #[inline(always)]
             move || {
                 self.board.heard_from(member);
+                self.board.bulk.set(self.signature.for_pair(tally).bytes);
                 self.board.expect(member, step).open(len, self.signature.for_pair(tally))
             },
         )

@@ -95,5 +95,6 @@ fn some_call_on_some_team_gets_each_algorithm() {
             }
         }
     }
-    assert_eq!(unused, []);
+    // Its rules are made when a job has timed its trees.
+    assert_eq!(unused, [Algorithm::Sharp]);
 }

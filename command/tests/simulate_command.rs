@@ -34,7 +34,7 @@ fn a_comparison_lists_the_fastest_first_and_marks_the_choice() {
 
 #[test]
 fn the_table_says_what_is_simulated_and_what_was_given_up() {
-    let table = simulate("alltoall --ranks-per-node 8 --bytes 8,1g --budget 10000").unwrap();
+    let table = simulate("allreduce --ranks-per-node 8 --bytes 8,1g --budget 10000").unwrap();
     assert!(table.contains("simulated µs") && table.matches("past --budget").count() == 1, "{table}");
 }
 

@@ -172,7 +172,10 @@ impl LogFilter {
                 self.0.iter().try_for_each(|rank| write!(out, " rank {rank}"))
             }
         }
-        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_timer(Stamp(rank));
+        let lines = tracing_subscriber::fmt::layer()
+            .with_ansi(false)
+            .with_writer(std::io::stderr)
+            .with_timer(Stamp(rank));
         let _ = tracing_subscriber::registry().with(self.0.clone()).with(lines).try_init();
     }
 }

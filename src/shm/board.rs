@@ -47,6 +47,8 @@ pub struct SharedBoard {
     /// The lane that the current call has borrowed.
     lane: Cell<Option<usize>>,
     stager: Stager,
+    /// The size of the current call, or of the block that was read last where a call has none.
+    pub bulk: Cell<u64>,
     /// Where cell 0 would have held the last payload, how far apart the cells' are, and its length.
     to_warm: Cell<Option<(usize, usize, usize)>>,
     /// How often the current wait has been polled in vain, and when it last found each member alive.
@@ -83,6 +85,7 @@ impl SharedBoard {
             lane: None.into(),
             stager: Stager::default(),
             to_warm: None.into(),
+            bulk: 0.into(),
             polls: 0.into(),
             pulses: vec![None.into(); ledger.members.len()].into(),
             shift: ledger.members[me].count(Step(0)),

@@ -24,6 +24,7 @@ impl SharedBoard {
         status.bytes.store(signature.bytes, Relaxed);
         status.call.store(signature.call, Relaxed);
         status.entered.raise(start);
+        self.bulk.set(signature.bytes);
     }
 
     /// Gives up on the team, and tells the members why.
