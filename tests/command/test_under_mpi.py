@@ -85,7 +85,7 @@ def test_a_bad_value_on_one_rank_is_named_too(bed: Bed) -> None:
 @each_mpi()
 def test_bench_checks_the_hosts_collectives_beside_ours(bed: Bed, mpi: str) -> None:
     # The persistent gather of these MPIs gives wrong data by itself, which the benchmark rightly reports.
-    modes = ["blocking", "nonblocking"] + ["persistent"] * (mpi not in ("mpich4", "mvapich", "impi"))
+    modes = ["blocking", "nonblocking"] + ["persistent"] * (mpi not in ("mpich4", "impi"))
     arguments = shlex.split(f"bench all --bytes 24,40k --time 0 --mode {','.join(modes)} --json")
     job = bed.run([build.TIERCOLL, *arguments], OneHost(2), mpi, loader=()).succeeded()
     rows = json.loads(job.stdout)["rows"]

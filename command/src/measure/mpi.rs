@@ -17,7 +17,8 @@ use crate::Outcome;
 /// The programs that start ranks, each installed under the same prefix as its MPI.
 const LAUNCHERS: [&str; 7] = ["mpirun", "mpiexec", "orte", "prte", "hydra", "pmi_proxy", "mpispawn"];
 const OPEN_MPI: [&str; 1] = ["libmpi.so.40"];
-const MPICH: [&str; 2] = ["libmpi.so.12", "libmpich.so.12"];
+/// MPICH and Intel MPI, Debian's MPICH, and MVAPICH.
+const MPICH: [&str; 3] = ["libmpi.so.12", "libmpich.so.12", "libmpi.so.0"];
 
 tiercoll_mpi::functions! {
     struct Functions = "PMPI_";
