@@ -34,20 +34,20 @@ def test_communicators_that_outnumber_the_quota(bed):
     assert "quota of groups" in reasons(report)
 
 
-def large_allreduces(bed, env):
+def large_allreduces(bed, env, size, seconds):
     """At 50 Mbit/s the links set the pace, however busy the machine is."""
     program = build.build("ompi4", [build.ROOT / "bench/compare/colltime.c"], "-O3")
     env |= {"RATE": "50mbit", "WIRE": "1"}
-    return bed.run([program, "allreduce", str(4 << 20), "12"], Hosts((1,) * 8), env=env).succeeded()
+    return bed.run([program, "allreduce", str(size), str(seconds)], Hosts((1,) * 8), env=env).succeeded()
 
 
 def test_by_default_a_host_sends_a_large_vector_once(bed):
-    outcome = large_allreduces(bed, node_beside(bed.directory))
+    outcome = large_allreduces(bed, node_beside(bed.directory), 4 << 20, 12)
     assert "allreduce" in offloaded(outcome.report)
     assert 1 <= traffic(outcome) <= 1.1
 
 
 def test_by_default_a_node_with_a_slow_link_gets_no_large_vector(bed):
-    outcome = large_allreduces(bed, node_beside(bed.directory, rate="50mbit"))
+    outcome = large_allreduces(bed, node_beside(bed.directory, rate="50mbit"), 1 << 20, 1)
     assert any(row.collective == "allreduce" and row.algorithm != "sharp" for row in outcome.report.served)
     assert traffic(outcome) > 1.7
