@@ -1,8 +1,8 @@
 //! Blocks of mixed sizes: small ones travel together in logarithmically many messages, large ones pairwise.
 //!
-//! The sender alone decides, block by block. It packs a small block into a [parcel](super::parcel), and for a large
+//! The sender alone decides, block by block. It packs a small block into a parcel, and for a large
 //! one only a notice of its size. Each node's leaders collect the parcels, route them by
-//! [Bruck's algorithm](super::bruck) or along a k-nomial tree, and hand them out. So a receiver learns the size of every
+//! Bruck's algorithm or along a k-nomial tree, and hand them out. So a receiver learns the size of every
 //! block before any large one moves, and a pair that disagrees gets an error after all transfers have ended in order.
 //!
 //! With several leaders, each takes the blocks for every so-manyth member of all nodes.

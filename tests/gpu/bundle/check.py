@@ -51,7 +51,7 @@ def allreduce_as(rank: int, meeting: str) -> None:
             inputs = [torch.randint(-20, 20, (count,), generator=seed) for seed in seeds]
             values = inputs[rank].to(kind).cuda()
             distributed.all_reduce(values)
-            if not torch.equal(values.cpu(), sum(inputs).to(kind)):
+            if not torch.equal(values.cpu(), torch.stack(inputs).sum(0).to(kind)):
                 sys.exit(f"wrong sum of {count} {kind}")
     distributed.destroy_process_group()
 
