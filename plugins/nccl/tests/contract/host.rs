@@ -42,7 +42,8 @@ pub fn logged(words: &str) -> bool {
 }
 
 pub fn library_path() -> PathBuf {
-    std::env::current_exe().unwrap().with_file_name("libtiercoll_nccl.so")
+    // Not `current_exe`, whose answer changes in a mount namespace within the guest's chroot.
+    PathBuf::from(std::env::args_os().next().unwrap()).with_file_name("libtiercoll_nccl.so")
 }
 
 fn check(code: Code) -> Outcome {

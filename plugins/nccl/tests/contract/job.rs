@@ -42,6 +42,7 @@ pub fn job(ranks: usize, variables: &[(&str, &str)], each: impl FnOnce(&Rank)) {
                 ("NCCL_SOCKET_IFNAME", "=lo"),
             ])
             .env("JOB_FOLDER", folder.path())
+            .env("TMPDIR", folder.path())
             .env("NCCL_IB_DISABLE", if RDMA { "0" } else { "1" })
             .envs(variables.iter().copied())
             .stdout(Stdio::null())

@@ -3,7 +3,7 @@
 use tiercoll_nccl::abi::{CUDA, Code, GROUP, LONGEST, REQUESTS};
 
 use crate::host::{Plugin, VERSIONS, logged};
-use crate::job::{End, Rank, TRANSPORT, job, pattern, poll};
+use crate::job::{End, RDMA, Rank, TRANSPORT, job, pattern, poll};
 
 /// Runs `each` on both ends of a comm of every version from `first` on.
 fn on_pairs(first: u32, len: usize, each: impl Fn(&Rank, &mut End)) {
@@ -190,12 +190,15 @@ fn a_comm_that_is_closed_with_requests_lets_go_of_their_buffers() {
     job(2, &[], |rank| {
         let plugin = Plugin::started(12);
         let (mut other, mut end) = (rank.pair(&plugin, 8), rank.pair(&plugin, 100_000));
+        // Over RDMA the refused write also ends the queue pair that the two comms share.
+        let mut use_the_other = || (!RDMA).then(|| other.pass(8, 8, 5));
         if end.sends {
             rank.meet();
             end.bytes.fill(1);
             let outcome = end.offer(&[(0, 100_000, 0)]).and_then(|request| end.finish(request.unwrap()));
             assert_eq!(outcome, Err(Code::REMOTE));
-            other.pass(8, 8, 5);
+            use_the_other();
+            rank.meet();
         } else {
             end.start(0, 100_000);
             let (bytes, region) = (std::mem::take(&mut end.bytes), end.region);
@@ -203,10 +206,10 @@ fn a_comm_that_is_closed_with_requests_lets_go_of_their_buffers() {
             plugin.close(end.comm, false);
             std::mem::forget(end);
             rank.meet();
-            other.pass(8, 8, 5);
+            use_the_other();
+            rank.meet();
             assert!(bytes == vec![0xee; 100_000]);
         }
-        rank.meet();
     });
 }
 
