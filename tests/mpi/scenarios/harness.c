@@ -34,7 +34,7 @@ void fail(const char *file, int line, const char *format, ...) {
 }
 
 void measured(const char *name, long long value) {
-    if (rank == 0) printf("measured %s %lld\n", name, value);
+    if (rank == 0) dprintf(STDOUT_FILENO, "measured %s %lld\n", name, value);
 }
 
 void *allocate(size_t bytes) {
@@ -122,7 +122,7 @@ static void run_matching(const char *wanted) {
         if (strncmp(name, wanted, length) || (name[length] && name[length] != '.')) continue;
         running = name;
         scenarios[i].run();
-        if (rank == 0) printf("passed %s\n", name);
+        if (rank == 0) dprintf(STDOUT_FILENO, "passed %s\n", name);
         matches++;
     }
     EXPECT(matches, "no scenario is named %s", wanted);
