@@ -9,11 +9,10 @@
 //! ```
 
 use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, OnceLock};
-use std::task::{self, Poll, Waker};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_EQ;
@@ -75,8 +74,10 @@ pub async fn run_gated(team: &State, plan: &Plan, operation: &dyn Operation, gat
     opened.await?;
     let (call, reduction) = (&operation.call(), operation.reduction());
     let Some(gpu) = &team.gpu else { return team.execute(plan, call, reduction, 0).await };
-    let work = Work { team, gpu, plan: *plan, call, reduction, spins: 0 };
-    work.on_host(plan, call, reduction).await.inspect(|()| work.count(plan.algorithm.info().name, STAGED))
+    let work = Work { team, gpu, plan: *plan, call, reduction };
+    team.execute_uncounted(plan, call, reduction).await?;
+    work.count(plan.algorithm.info().name, STAGED);
+    Ok(())
 }
 
 enum Way {
@@ -218,17 +219,16 @@ impl Team {
     ) -> Result<Option<Arc<Communicator>>> {
         let team = self.state();
         let Some(gpu) = team.gpu.as_ref().filter(|_| self.shape().nodes == 1) else { return Ok(None) };
-        let work = Work { team, gpu, plan: *plan, call, reduction, spins: 0 };
+        let work = Work { team, gpu, plan: *plan, call, reduction };
         let Some(typing) = work.typing().filter(|_| !work.overlaps()) else { return Ok(None) };
         let device = work.fit_device()?;
         if gpu.nccl.get().is_none() {
             team.context.wait_until(|| if team.is_blocking() { Poll::Ready(()) } else { Poll::Pending });
-            let mut setup = pin!(async {
+            let setup = async {
                 work.agree(Verdict::Mixed).await?;
                 work.communicator(&stream.device).await
-            });
-            let poll = || setup.as_mut().poll(&mut task::Context::from_waker(Waker::noop()));
-            team.context.wait_until(poll).map_err(|error| team.fail(error))?;
+            };
+            team.wait(setup).map_err(|error| team.fail(error))?;
         }
         let Some(Ok(nccl)) = gpu.nccl.get() else { return Ok(None) };
         if device.is_none() {

@@ -8,6 +8,7 @@ mod device;
 mod driver;
 mod enqueue;
 mod library;
+mod lookout;
 mod mirror;
 mod nccl;
 mod node;
@@ -22,6 +23,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use driver::Driver;
 pub use enqueue::Enqueued;
 pub(crate) use enqueue::run_gated;
+use lookout::Lookout;
 pub use typed::DeviceRange;
 pub(crate) use work::Work;
 
@@ -59,10 +61,10 @@ pub(crate) struct Gpu {
     agreed: bool,
     /// Whether this process may yet load CUDA.
     watchful: bool,
+    /// On watch while this process has no CUDA.
+    lookout: Lookout,
     rules: Option<Selector>,
     nccl: OnceLock<Result<Arc<nccl::Communicator>, Reason>>,
-    /// Whether the call under way is a part of another.
-    pub inner: Cell<bool>,
     /// The algorithm and the transport of the latest call, if they are not the plan's and the team's.
     pub way: Cell<Option<(&'static str, &'static str)>>,
 }
@@ -71,7 +73,7 @@ impl Gpu {
     /// The state of a team, of whose members `any` had CUDA loaded when they joined.
     ///
     /// An MPI library that takes device buffers loads CUDA as it starts. A program without MPI may do so at any
-    /// time, so on a machine with a GPU its calls look for it.
+    /// time, so on a machine with a GPU its teams keep a lookout.
     pub fn new(context: &Context, roster: &Roster, any: bool) -> Result<Option<Box<Self>>, Reason> {
         static EQUIPPED: LazyLock<bool> = LazyLock::new(|| {
             let visible = std::env::var_os("CUDA_VISIBLE_DEVICES").is_some_and(|list| !list.is_empty());
@@ -93,13 +95,26 @@ impl Gpu {
                 watchful,
                 rules,
                 nccl: OnceLock::new(),
-                inner: false.into(),
+                lookout: Lookout::default(),
                 way: None.into(),
             })
         }))
     }
 
+    /// Whether a call can run as it would on a machine with no GPU.
+    #[inline]
+    pub fn is_dormant(&self) -> bool {
+        !self.agreed && self.lookout.is_quiet()
+    }
+
     fn driver(&self) -> Option<&'static Driver> {
-        self.watchful.then(Driver::find).flatten()
+        if !self.watchful || self.lookout.is_quiet() {
+            return None;
+        }
+        // The watch begins before the search, so that no library comes between them unseen.
+        if Driver::known().is_none() {
+            self.lookout.watch();
+        }
+        Driver::find().inspect(|_| self.lookout.stand_down())
     }
 }

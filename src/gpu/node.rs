@@ -48,7 +48,8 @@ impl Work<'_> {
         let mut all = vec![T::zeroed(); self.team.roster.shape.ranks];
         let (from, to) = (&raw const mine as usize, all.as_mut_ptr() as usize);
         let [from, to] = [from, to].map(|address| Span::new(address, size_of::<T>()));
-        self.own(&Call::new(Allgather, 0, 1, from, to), Reduction::None).await.map(|()| all)
+        let (call, none) = (Call::new(Allgather, 0, 1, from, to), Reduction::None);
+        self.team.execute_uncounted(self.team.without_trees(&call, &none), &call, none).await.map(|()| all)
     }
 
     /// The team's communicator, or the agreed reason for none. All ranks are in a blocking call.

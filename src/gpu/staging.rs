@@ -80,7 +80,7 @@ impl Work<'_> {
         let work = async |index, staged: &Option<Staged>| {
             end(staged).await?;
             let call = staged.as_ref().map_or(part(index), |staged| staged.1.call());
-            self.on_host(&self.plan, &call, self.reduction).await?;
+            self.team.execute_uncounted(&self.plan, &call, self.reduction).await?;
             // SAFETY: as above.
             staged.as_ref().map_or(Ok(()), |Staged(stream, mirror)| unsafe { mirror.store(stream) })
         };

@@ -13,7 +13,7 @@ use super::nccl::Typing;
 use super::staging::{copy_alone, is_divisible};
 use super::{Gpu, NCCL, STAGED};
 use crate::team::State;
-use crate::{Call, Element, Error, Op, Plan, Query, Reduction, Result, Signature};
+use crate::{Call, Error, Op, Plan, Query, Reduction, Result, Signature};
 
 /// The right to have NCCL's kernels under way. Those of two communicators can wait for each other for ever.
 struct Launch;
@@ -40,7 +40,6 @@ pub struct Work<'a> {
     pub plan: Plan,
     pub call: &'a Call<'a>,
     pub reduction: Reduction<'a>,
-    pub spins: u32,
 }
 
 /// What the ranks' buffers have in common.
@@ -64,9 +63,6 @@ impl<'a> Work<'a> {
     }
 
     fn is_needed(&self) -> bool {
-        if self.gpu.inner.get() {
-            return false;
-        }
         self.gpu.way.set(None);
         let ranks = self.team.roster.shape.ranks;
         self.needs_agreement()
@@ -128,27 +124,6 @@ impl<'a> Work<'a> {
         Ok(device)
     }
 
-    /// Runs a call on main memory as a part of this one.
-    pub(super) fn on_host<'b>(
-        &'b self,
-        plan: &'b Plan,
-        call: &'b Call<'b>,
-        reduction: Reduction<'b>,
-    ) -> Pin<Box<dyn Future<Output = Result> + 'b>> {
-        Box::pin(async move {
-            self.gpu.inner.set(true);
-            let outcome = self.team.execute(plan, call, reduction, self.spins).await;
-            self.gpu.inner.set(false);
-            outcome
-        })
-    }
-
-    /// Runs a call of our own.
-    pub(super) async fn own(&self, call: &Call<'_>, reduction: Reduction<'_>) -> Result {
-        self.on_host(self.team.roster.selector.substitute(&Query::new(call, &reduction), 0), call, reduction)
-            .await
-    }
-
     /// The strictest of the ranks' verdicts on their own buffers. It also compares their calls, since equal
     /// segments or NCCL would hide a difference.
     pub(super) async fn agree(&self, mine: Verdict) -> Result<Verdict> {
@@ -159,9 +134,7 @@ impl<'a> Work<'a> {
         let [[a, b], [c, d], [e, f]] =
             halves.map(|half| [half, !half].map(|half| u64::from(half) << 32 | rank));
         let mut words = [a, b, c, d, e, f, flag(Verdict::AllOnHosts), flag(Verdict::FitForNccl)];
-        let span = crate::Span::new(words.as_mut_ptr() as usize, size_of_val(&words));
-        let least = Reduction::predefined(Element::U64, Op::Min).expect("integers have a minimum");
-        self.own(&Call::new(Allreduce, 0, size_of::<u64>(), span, span), least).await?;
+        self.team.combine(&mut words, Op::Min).await?;
 
         let other = |index: usize| {
             let seen = [(words[2 * index] >> 32) as u32, !(words[2 * index + 1] >> 32) as u32];
@@ -214,7 +187,7 @@ impl<'a> Work<'a> {
             };
             match (self.agree(mine).await?, fit) {
                 (Verdict::AllOnHosts, _) => {
-                    self.on_host(&self.plan, call, self.reduction).await?;
+                    self.team.execute_uncounted(&self.plan, call, self.reduction).await?;
                     return Ok((self.plan.algorithm.info().name, self.team.transport.0));
                 }
                 (Verdict::FitForNccl, Some((typing, device, _launch))) => {

@@ -3,9 +3,7 @@
 //! Rank 0 finds out, or remembers from an earlier team, and tells the rest. So a job looks its nodes up once, and
 //! measures again only for a team of more hosts than before.
 
-use std::pin::pin;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::task::{self, Waker};
 use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
@@ -120,11 +118,6 @@ fn roster(team: &mut State) -> &mut Roster {
     Arc::get_mut(&mut team.roster).expect("a new roster is not shared yet")
 }
 
-fn wait<T>(team: &State, task: impl Future<Output = T>) -> T {
-    let mut task = pin!(task);
-    team.context.wait_until(|| task.as_mut().poll(&mut task::Context::from_waker(Waker::noop())))
-}
-
 /// Gives the new roster of a team on several nodes its [`Site`], and rules for the sizes that the trees win, unless
 /// the user's own rules speak of them. Collective and blocking.
 pub fn survey(team: &mut State) -> Result {
@@ -147,7 +140,7 @@ pub fn survey(team: &mut State) -> Result {
             finding(&mut words).job = random();
         }
     }
-    wait(team, team.combine(&mut words, Op::BitOr))?;
+    team.wait(team.combine(&mut words, Op::BitOr))?;
 
     let Finding { obstacle, job, verbs, hosts: measured, .. } = *finding(&mut words);
     let site = Obstacle::among(obstacle).and_then(|()| match target {
@@ -163,7 +156,7 @@ pub fn survey(team: &mut State) -> Result {
     roster(team).site = site.unwrap_or_else(Site::Nowhere);
     if measures
         && measured < hosts as u64
-        && let Some(times) = wait(team, measure(team))?
+        && let Some(times) = team.wait(measure(team))?
     {
         (finding(&mut words).hosts, finding(&mut words).times) = (hosts as u64, times);
     }

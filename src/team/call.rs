@@ -7,7 +7,6 @@ use tiercoll_algorithms::{
 };
 
 use super::State;
-use super::timing::Timing;
 use crate::executor::Executor;
 use crate::gpu::Work;
 use crate::report::Kind;
@@ -21,6 +20,9 @@ impl State {
     pub(super) fn execute_plain(&self, plan: &Plan, call: &Call, reduction: &Reduction) -> Result<bool> {
         let Some(board) = &self.board else { return Ok(false) };
         if !self.is_plain.get() || !self.queue.is_empty() || is_void(call) || overlaps(call) {
+            return Ok(false);
+        }
+        if self.gpu.as_ref().is_some_and(|gpu| !gpu.is_dormant()) {
             return Ok(false);
         }
         let signature = Signature::new(call, reduction.code());
@@ -56,7 +58,8 @@ impl State {
             return Ok(());
         }
         if let Some(gpu) = &self.gpu
-            && let Some(work) = (Work { team: self, gpu, plan: *plan, call, reduction, spins }).divert()
+            && !(gpu.is_dormant() || self.is_uncounted.get())
+            && let Some(work) = (Work { team: self, gpu, plan: *plan, call, reduction }).divert()
         {
             return work.await;
         }
@@ -125,8 +128,7 @@ impl State {
 
     #[cold]
     fn add_to_report(&self, plan: &Plan, call: &Call) {
-        let is_part = self.gpu.as_ref().is_some_and(|gpu| gpu.inner.get());
-        if self.timing.get() != Timing::Meeting && !is_part {
+        if !self.is_uncounted.get() {
             let sent = |blocks: Blocks| match call.collective {
                 Gatherv => blocks.get(0).len(),
                 _ => (0..self.roster.shape.ranks).map(|rank| blocks.get(rank).len()).sum(),

@@ -7,7 +7,6 @@ use bytemuck::{Pod, Zeroable};
 use smallvec::{SmallVec, smallvec};
 
 use super::roster::OFFERED;
-use super::timing::Timing;
 use super::{Roster, State, Team};
 use crate::gpu::{Gpu, Runtime};
 use crate::shm::{Seat, SharedBoard};
@@ -166,9 +165,8 @@ impl Team {
     ) -> Self {
         let mut team = State {
             context: context.clone(),
-            is_plain: (channel.is_none() && gpu.is_none() && Timing::of(&roster.settings) == Timing::Off)
-                .into(),
-            timing: Timing::of(&roster.settings).into(),
+            is_plain: (channel.is_none() && !roster.settings.report_times).into(),
+            is_uncounted: false.into(),
             roster,
             board,
             transport: channel

@@ -11,9 +11,8 @@ mod timing;
 mod uncounted;
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::{self, Poll, Waker};
+use std::task::Poll;
 
 pub(crate) use accord::Accord;
 pub use join::Bootstrap;
@@ -44,11 +43,12 @@ pub(crate) struct State {
     pub groups: Groups,
     /// The algorithms, by number, whose facilities were refused in mid-call, and `sharp`, which is asked every time.
     refused: Cell<u64>,
-    /// Whether the team is on one node with no GPU, and nothing has been refused, has failed or is being timed.
+    /// Whether the team is on one node, and nothing has been refused, has failed or is being timed.
     is_plain: Cell<bool>,
     /// Why no further call can work.
     failure: OnceCell<String>,
-    timing: Cell<timing::Timing>,
+    /// Whether the call under way is the engine's own, or a part of another.
+    is_uncounted: Cell<bool>,
     queue: queue::Queue,
     /// Absent unless a member may have buffers on a GPU.
     pub gpu: Option<Box<Gpu>>,
@@ -126,11 +126,10 @@ impl Team {
         if !team.queue.is_empty() {
             context.wait_until(|| if team.queue.is_empty() { Poll::Ready(()) } else { Poll::Pending });
         }
-        if team.timing.get() == timing::Timing::Wanted {
+        if team.roster.settings.report_times {
             // SAFETY: the caller's promise.
             return unsafe { self.run_timed(plan, call, reduction) };
         }
-        let mut future = pin!(team.execute(plan, call, reduction, context.crowding.spins()));
-        context.wait_until(|| future.as_mut().poll(&mut task::Context::from_waker(Waker::noop())))
+        team.wait(team.execute(plan, call, reduction, context.crowding.spins()))
     }
 }

@@ -1,15 +1,22 @@
 //! Calls that the engine makes for itself, before or within a team's current call. The report does not count them.
 
-use std::pin::Pin;
+use std::pin::{Pin, pin};
+use std::task::{self, Waker};
 
 use tiercoll_algorithms::{Call, Collective, Plan, Result, Span};
 use tiercoll_kernels::{Element, Op};
 
 use super::State;
-use super::timing::Timing;
 use crate::Reduction;
 
 impl State {
+    /// Runs `task` to its end, in the one wait loop.
+    #[inline]
+    pub(crate) fn wait<T>(&self, task: impl Future<Output = T>) -> T {
+        let mut task = pin!(task);
+        self.context.wait_until(|| task.as_mut().poll(&mut task::Context::from_waker(Waker::noop())))
+    }
+
     /// Runs `call`, which must be on valid main memory. It takes back all scratch memory.
     pub(crate) fn execute_uncounted<'a>(
         &'a self,
@@ -18,11 +25,10 @@ impl State {
         reduction: Reduction<'a>,
     ) -> Pin<Box<dyn Future<Output = Result> + 'a>> {
         Box::pin(async move {
-            let timing = self.timing.replace(Timing::Meeting);
-            let inner = self.gpu.as_ref().map(|gpu| (gpu, gpu.inner.replace(true)));
-            let outcome = self.execute(plan, call, reduction, 0).await;
-            inner.inspect(|(gpu, inner)| gpu.inner.set(*inner));
-            self.timing.set(timing);
+            let spins = if self.is_blocking() { self.context.crowding.spins() } else { 0 };
+            let was_uncounted = self.is_uncounted.replace(true);
+            let outcome = self.execute(plan, call, reduction, spins).await;
+            self.is_uncounted.set(was_uncounted);
             outcome
         })
     }
