@@ -35,13 +35,20 @@ pub struct Receipt {
 
 pub const TURNED_AWAY: u32 = u32::MAX;
 
-/// Serves one job. The ranks have `timeout`, if it is not 0, from when the first comes.
-pub fn open(network: Network, timeout: Duration) -> io::Result<()> {
+/// Serves `jobs` jobs in turn. The ranks of each have `timeout`, if it is not 0, from when the first comes.
+pub fn open(network: Network, timeout: Duration, jobs: usize) -> io::Result<()> {
     let timeout = if timeout.is_zero() { Duration::from_secs(u32::MAX.into()) } else { timeout };
     network.open(DESK, Vec::new());
     let serve = move || {
-        if let Err(failure) = serve(&network, timeout) {
-            tracing::info!(%failure, "the job's first rank left before the others had come");
+        for _ in 0..jobs {
+            match serve(&network, timeout) {
+                Ok(()) => {}
+                Err(failure @ Failure::Lost { .. }) => {
+                    tracing::info!(%failure, "the job's first rank left before the others had come");
+                }
+                Err(Failure::Abandoned(_)) => break,
+            }
+            network.forget_lost(|_| false);
         }
     };
     std::thread::Builder::new().name("tiercoll-desk".into()).spawn(serve).map(drop)

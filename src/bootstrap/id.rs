@@ -6,6 +6,8 @@ use std::str::FromStr;
 use bytemuck::Zeroable;
 
 use super::desk;
+use crate::settings::Value;
+use crate::text::Mistake;
 use crate::transport::{Address, Network, Refusal, random};
 use crate::{Error, Result, Settings};
 
@@ -25,12 +27,21 @@ impl UniqueId {
 
     /// Like [`new`](Self::new), under `settings`.
     pub fn with(settings: &Settings) -> Result<Self> {
+        Self::serving(1, settings)
+    }
+
+    /// An id for a launcher, whose ranks may join one job after another for as long as this process lives.
+    pub fn lasting(settings: &Settings) -> Result<Self> {
+        Self::serving(usize::MAX, settings)
+    }
+
+    fn serving(jobs: usize, settings: &Settings) -> Result<Self> {
         let mut settings = settings.clone();
         settings.tcp_interfaces.truncate(1);
         let open = || -> std::result::Result<Self, Refusal> {
             let network = Network::tcp(&settings, random())?;
             let id = Self(network.invitation());
-            desk::open(network, settings.join_timeout)?;
+            desk::open(network, settings.join_timeout, jobs)?;
             Ok(id)
         };
         open().map_err(|error| Error::Failed(format!("cannot listen for the job's ranks: {error}")))
@@ -57,5 +68,16 @@ impl FromStr for UniqueId {
         hex::decode_to_slice(text.trim(), &mut bytemuck::bytes_of_mut(&mut address)[..Address::SHORT])
             .map_err(|error| refuse(&error))?;
         if address.is_callable() { Ok(Self(address)) } else { Err(refuse(&"it names no listener")) }
+    }
+}
+
+impl Value for UniqueId {
+    fn parse(text: &str) -> std::result::Result<Self, Mistake> {
+        Ok(text.parse().map_err(|error: Error| error.to_string())?)
+    }
+
+    /// Settings are listed and logged, so this one is not shown.
+    fn show(&self) -> String {
+        "(secret)".into()
     }
 }

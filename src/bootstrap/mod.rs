@@ -1,10 +1,16 @@
-//! Jobs without a host, whose processes find each other by a [`UniqueId`].
+//! Jobs without a host, whose processes find each other through a [`Launch`].
 //!
-//! Each rank checks in at the id's desk with one message. The list of all then goes down a binary tree, and
-//! later exchanges take a logarithmic number of rounds. No rank connects to all others.
+//! A launcher's store or the caller's allgather passes the ranks' addresses. With only a [`UniqueId`], each rank
+//! checks in at the id's desk with one message, and the list of all goes down a binary tree. Later exchanges
+//! take a logarithmic number of rounds. No rank connects to all others.
 
 mod desk;
 mod id;
+mod launch;
+mod launcher;
+mod pmi2;
+mod pmix;
+mod store;
 
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
@@ -13,9 +19,10 @@ use std::time::{Duration, Instant};
 use bytemuck::Zeroable;
 use desk::{Entry, Receipt, TURNED_AWAY};
 pub use id::UniqueId;
+pub use launch::Launch;
 
-use crate::transport::{Address, Channel, Failure, Network, Ticket, relays};
-use crate::{Bootstrap, Context, Error, Reason, Result, Signature, Span};
+use crate::transport::{Address, Channel, Failure, Network, Secret, Ticket, relays};
+use crate::{Bootstrap, Context, Error, Reason, Result, Settings, Signature, Span, Team};
 
 /// The most ranks in a job.
 const LARGEST: usize = 1 << 24;
@@ -52,7 +59,34 @@ fn receive(network: &Network, peer: &Address, tag: u64, to: &mut [u8]) -> Moved<
     finish(network, unsafe { network.receive(peer, tag, Span::new(to.as_mut_ptr() as usize, to.len())) }?)
 }
 
-/// One rank of a job that has met by a unique id. Teams of the whole job are made from it, one at a time.
+fn check_seat(rank: usize, ranks: usize) -> Result {
+    if rank >= ranks || ranks > LARGEST {
+        return Err(Error::Failed(format!(
+            "there is no rank {rank} of {ranks}: a job has up to {LARGEST} ranks, numbered from 0"
+        )));
+    }
+    Ok(())
+}
+
+/// A rank's end of the job that has `secret`.
+fn listen(settings: &Settings, secret: Secret) -> Result<Arc<Network>> {
+    let network = Network::tcp(settings, secret)
+        .map_err(|error| Error::Failed(format!("cannot listen for the other ranks: {error}")))?;
+    network.open(DESK, Vec::new());
+    network.open(RANKS, Vec::new());
+    Ok(Arc::new(network))
+}
+
+/// Makes `network` that of `context`.
+fn adopt(context: &Context, network: &Arc<Network>) -> Result {
+    if context.networks().next().is_some() {
+        return Err(Error::Failed("this context is in another job".into()));
+    }
+    context.networks.adopt(network.clone());
+    Ok(())
+}
+
+/// One rank of a job whose ranks have met. Teams of the whole job are made from it, one at a time.
 pub struct Job {
     network: Arc<Network>,
     rank: usize,
@@ -63,27 +97,15 @@ pub struct Job {
 impl Job {
     /// Joins the job of `id` as `rank` of `ranks`, and waits for the others. `context` must be new.
     pub fn join(context: &Context, id: &UniqueId, rank: usize, ranks: usize) -> Result<Self> {
-        if rank >= ranks || ranks > LARGEST {
-            return Err(Error::Failed(format!(
-                "there is no rank {rank} of {ranks}: a job has up to {LARGEST} ranks, numbered from 0"
-            )));
-        }
-        if context.networks().next().is_some() {
-            return Err(Error::Failed("this context is in another job".into()));
-        }
-        let network = Network::tcp(&context.settings, id.0.secret)
-            .map_err(|error| Error::Failed(format!("cannot listen for the other ranks: {error}")))?;
-        let network = Arc::new(network);
-        context.networks.adopt(network.clone());
-        network.open(DESK, Vec::new());
-        network.open(RANKS, Vec::new());
+        check_seat(rank, ranks)?;
+        let network = listen(&context.settings, id.0.secret)?;
+        adopt(context, &network)?;
 
         let entry = Entry { address: network.address(), rank: rank as u32, ranks: ranks as u32 };
         let (place, list) = check_in(&network, &id.0, entry).map_err(Error::Failed)?;
         let mut addresses = vec![Address::zeroed(); ranks];
         list.iter().for_each(|entry| addresses[entry.rank as usize] = entry.address);
-        network.open(RANKS, relays(&addresses, rank));
-        let job = Self { network, rank, addresses, failure: Mutex::default() };
+        let job = Self::new(network, rank, addresses);
         for child in list.iter().skip(2 * place + 1).take(2) {
             send(&job.network, &child.address, DESK, bytemuck::cast_slice(&list))
                 .map_err(|failure| Error::Failed(job.fail(failure)))?;
@@ -99,6 +121,20 @@ impl Job {
             )));
         }
         Ok(job)
+    }
+
+    fn new(network: Arc<Network>, rank: usize, addresses: Vec<Address>) -> Self {
+        network.open(RANKS, relays(&addresses, rank));
+        Self { network, rank, addresses, failure: Mutex::default() }
+    }
+
+    /// Makes a team of the whole job. Collective.
+    pub fn team(&self, context: &Arc<Context>) -> Result<Team> {
+        Team::join(context, self).map_err(|reason| self.explain(reason))
+    }
+
+    fn explain(&self, reason: Reason) -> Error {
+        Error::Failed(self.failure().unwrap_or(reason.into()))
     }
 
     /// What went wrong in an exchange, in more words than a [`Reason`] has.

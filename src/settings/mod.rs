@@ -14,6 +14,7 @@ pub(crate) use load::rank_variable;
 pub use load::{launcher_rank, warn_of_unknown_variables};
 pub use value::{Destination, LogFilter, Value};
 
+use crate::bootstrap::UniqueId;
 use crate::offload::Target;
 use crate::rules::Rule;
 use crate::text::Mistake;
@@ -105,7 +106,7 @@ settings! {
     Local verbs_relaxed_ordering: bool = "1",
     /// How long a peer's host may be silent before the peer counts as dead. A peer that computes is not silent.
     Local peer_timeout: Duration = "8s",
-    /// How long the ranks of a unique id have to join, from when the first does. `0` is for ever.
+    /// How long the ranks of a job without MPI have to join, from when the first does. `0` is for ever.
     Local join_timeout: Duration = "2m",
     /// Promises that no buffer is on a GPU, so that teams are served whatever GPU runtime is loaded.
     Local host_buffers_only: bool = "0",
@@ -133,8 +134,14 @@ settings! {
     Local log: Option<LogFilter> = "",
     /// Stands in for the host's identity. Ranks with different values count as being on different nodes.
     Local host_id: Option<String> = "",
-    /// This process's number in the job, for messages. Under Open MPI, MPICH and Slurm it is found by itself.
+    /// This process's number in the job, for messages and with a unique id. Under a launcher it is found by itself.
     Local rank: Option<usize> = "",
+    /// The job's size, with a unique id. `1` makes this process a job of its own under any launcher.
+    Local ranks: Option<usize> = "",
+    /// The unique id of the job to join without MPI, ahead of any launcher's job. It holds the job's secret.
+    Local unique_id: Option<UniqueId> = "",
+    /// The PMIx library. The default is the one that the launcher uses, or else `libpmix.so.2`.
+    Local pmix_library: Option<PathBuf> = "",
 }
 
 impl Setting {
