@@ -40,6 +40,13 @@ def test_a_thousand_live_communicators(bed, mpi, layout, transport):
     assert outcome.measured["segment_bytes_again"] <= outcome.measured["segment_bytes"] <= 4 * MIB
 
 
+def test_small_calls_allocate_nothing(bed):
+    """The host's progress engine allocates now and then, but not once in each of the 1,000 rounds."""
+    outcome = bed.run([build.program("ompi4", "allocations.c")], OneHost(2)).was_healthy()
+    outcome.report.assert_served(["allreduce", "bcast"])
+    assert outcome.measured["allocations"] < 100
+
+
 @each_mpi("ompi4", "ompi5", "mpich5")
 def test_creating_and_freeing_leaks_nothing(bed, mpi):
     outcome = bed.scenarios("resources.create_and_free_many_times", OneHost(some_ranks(mpi)), mpi)

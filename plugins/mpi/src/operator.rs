@@ -111,23 +111,31 @@ impl HostOperator {
         let typed = |span: Span| span.address().wrapping_sub(layout.offset as usize);
         // A compiler may assume the alignment of the user's type, and no type's exceeds a factor of its size.
         let alignment = 1 << (layout.size | ALIGNMENT).trailing_zeros();
-        let aligned = (typed(to) | typed(left)).is_multiple_of(alignment);
+        let is_aligned = |span: Span| typed(span).is_multiple_of(alignment);
         // A user's function may assign whole structures, so even a lone element needs room for its padding.
-        let gapless = layout.compact && layout.extent == layout.size as isize;
+        let into_place = layout.compact && layout.extent == layout.size as isize && is_aligned(to);
+        // It may also write to its first operand, which can be a peer's read-only memory or be needed again.
+        let from_place = self.op.is_some() && is_aligned(left) && to != left;
         // SAFETY: the spans are the caller's, and each buffer covers every byte of `count` typed elements.
         unsafe {
-            if gapless && aligned && to != left {
+            let reduce_in_place = |first: usize| {
                 std::ptr::copy(right.address() as *const u8, to.address() as *mut u8, to.len());
-                return self.reduce(typed(left), typed(to), count);
+                self.reduce(first, typed(to), count)
+            };
+            if into_place && from_place {
+                return reduce_in_place(typed(left));
             }
             let last = layout.extent * (count as isize - 1);
             let lowest = layout.offset + last.min(0);
             let room = layout.reach.max(layout.extent.unsigned_abs()) + last.unsigned_abs() + 2 * ALIGNMENT;
             let room = room.next_multiple_of(ALIGNMENT);
-            let buffer = Buffer::new(2 * room)?;
+            let buffer = Buffer::new(if into_place { room } else { 2 * room })?;
             let first = buffer.0.address().wrapping_sub(lowest as usize & !(ALIGNMENT - 1));
-            let second = first.wrapping_add(room);
             self.convert(Direction::Unpack, first, left)?;
+            if into_place {
+                return reduce_in_place(first);
+            }
+            let second = first.wrapping_add(room);
             self.convert(Direction::Unpack, second, right)?;
             self.reduce(first, second, count)?;
             self.convert(Direction::Pack, second, to)

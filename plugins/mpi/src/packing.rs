@@ -1,5 +1,6 @@
 //! Having the host pack and unpack the types that are not dense, at any size.
 
+use std::cell::RefCell;
 use std::ffi::c_int;
 
 use tiercoll::gpu::DeviceRange;
@@ -11,23 +12,39 @@ use crate::{Handle, Result, host};
 /// The most bytes that are given to the host as an `int`.
 const PIECE: usize = 1 << 30;
 
+/// The size of the blocks that small buffers use, and how many of them a thread keeps.
+const SMALL: usize = 4 << 10;
+const KEPT: usize = 8;
+
+type Block = Vec<u128>;
+
+thread_local! {
+    /// Blocks that are not in use, so that a small call allocates nothing.
+    static SPARE: RefCell<Vec<Block>> = const { RefCell::new(Vec::new()) };
+}
+
 /// Memory with unspecified contents, aligned for any predefined type.
-pub(crate) struct Buffer(pub Span);
+pub(crate) struct Buffer(pub Span, Block);
 
 impl Buffer {
     pub fn new(len: usize) -> Result<Self> {
-        // SAFETY: `malloc` takes any size.
-        match unsafe { libc::malloc(len.max(1)) } as usize {
-            0 => Err(Error::Failed(format!("no memory to pack {len} bytes"))),
-            address => Ok(Self(Span::new(address, len))),
-        }
+        let spare = || SPARE.try_with(|spare| spare.borrow_mut().pop()).ok()?;
+        let mut block = (len <= SMALL).then(spare).flatten().unwrap_or_default();
+        block
+            .try_reserve_exact(len.max(SMALL).div_ceil(size_of::<u128>()))
+            .map_err(|_| Error::Failed(format!("no memory to pack {len} bytes")))?;
+        Ok(Self(Span::new(block.as_mut_ptr() as usize, len), block))
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        // SAFETY: it came from `malloc`.
-        unsafe { libc::free(self.0.address() as _) }
+        let _ = SPARE.try_with(|spare| {
+            let mut spare = spare.borrow_mut();
+            if self.0.len() <= SMALL && spare.len() < KEPT {
+                spare.push(std::mem::take(&mut self.1));
+            }
+        });
     }
 }
 
@@ -138,10 +155,17 @@ unsafe fn convert_pairs(direction: Direction, buffer: usize, layout: &Layout, pa
         if direction == Direction::Pack {
             flat.write_bytes(0, padded.len());
         }
-        for value in (0..padded.len()).step_by(Form::Padded.bytes(layout)) {
-            let index = value + layout.reach - INDEX;
-            to.add(value).copy_from_nonoverlapping(from.add(value), layout.size - INDEX);
-            to.add(index).copy_from_nonoverlapping(from.add(index), INDEX);
+        let copy_fields = |value_bytes: usize| {
+            for value in (0..padded.len()).step_by(Form::Padded.bytes(layout)) {
+                let index = value + layout.reach - INDEX;
+                to.add(value).copy_from_nonoverlapping(from.add(value), value_bytes);
+                to.add(index).copy_from_nonoverlapping(from.add(index), INDEX);
+            }
+        };
+        // A constant length makes each copy one move.
+        match layout.size - INDEX {
+            8 => copy_fields(8),
+            other => copy_fields(other),
         }
     }
 }

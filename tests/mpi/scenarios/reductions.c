@@ -103,6 +103,33 @@ SCENARIO(non_commutative_keeps_rank_order) {
     free(results);
 }
 
+static void add_and_scribble(void *in, void *inout, int *count, MPI_Datatype *type) {
+    (void)type;
+    for (int i = 0; i < *count; i++) ((int *)inout)[i] += ((int *)in)[i];
+    memset(in, CANARY, *count * sizeof(int));
+}
+
+/* Some programs use the first operand as scratch memory. */
+SCENARIO(user_operation_that_writes_to_its_input) {
+    enum { MOST = 1 << 16 };
+    int *own = allocate(MOST * sizeof *own), *sums = allocate(MOST * sizeof *sums);
+    for (int i = 0; i < MOST; i++) own[i] = rank + i;
+    for (int commutes = 0; commutes < 2; commutes++) {
+        MPI_Op op;
+        MPI_Op_create(add_and_scribble, commutes, &op);
+        for (int count = 1; count <= MOST; count *= 16) {
+            MPI_Allreduce(own, sums, count, MPI_INT, op, WORLD);
+            for (int i = 0; i < count; i++) EXPECT_EQUAL(sums[i], sum_below(ranks) + ranks * i);
+            MPI_Scan(own, sums, count, MPI_INT, op, WORLD);
+            for (int i = 0; i < count; i++) EXPECT_EQUAL(sums[i], sum_below(rank + 1) + (rank + 1) * i);
+        }
+        MPI_Op_free(&op);
+    }
+    for (int i = 0; i < MOST; i++) EXPECT_EQUAL(own[i], rank + i);
+    free(own);
+    free(sums);
+}
+
 /* Reduces values whose result depends on the order of evaluation, with ranks arriving at random. */
 static void expect_stable_bits(const double values[4], MPI_Op op, int rounds) {
     uint64_t first = 0, all[ranks];
