@@ -10,6 +10,8 @@ from bed.layouts import Hosts, OneHost
 from bed.mpis import each_mpi, some_ranks
 from bed.report import calls
 
+PRELOAD = ["env", f"LD_PRELOAD={build.TIERCOLL.parent}/libtiercoll_preload.so"]
+
 
 @each_mpi()
 def test_the_info_key_switches_off_one_communicator(bed, mpi):
@@ -30,10 +32,8 @@ def test_merged_halves(bed, mpi):
     assert calls(report.served, "scan") == 1
 
 
-@each_mpi("ompi4", "ompi5", "mpich5")
-@pytest.mark.parametrize("loader", [UNDER_TIERCOLL, ()], ids=["children-with-tiercoll", "children-without"])
-def test_spawned_and_merged(bed, mpi, loader):
-    command = [build.scenarios(mpi), "fallbacks.spawned"]
+def check_spawned(bed, mpi, loader, scenario, parents=UNDER_TIERCOLL):
+    command = [build.scenarios(mpi), scenario]
     bare = ["env", "-u", "TIERCOLL_REPORT", "-u", "LD_PRELOAD", "-u", "OMPI_MCA_mca_base_component_path"]
     child = f"#!/bin/sh\nexec {shlex.join(map(str, [*bare, *loader, *command]))}\n"
     # Four processes share the cores, so none is bound to one; only TCP reaches between two jobs.
@@ -42,15 +42,28 @@ def test_spawned_and_merged(bed, mpi, loader):
         "OMPI_MCA_btl_tcp_if_include": "lo",
         "OMPI_MCA_mpi_yield_when_idle": "1",
     }
-    report = bed.run(command, OneHost(3), mpi, env=env, files={"child": child}).was_healthy().report
+    outcome = bed.run(command, OneHost(3), mpi, env=env, files={"child": child}, loader=parents)
+    report = outcome.was_healthy().report
     assert calls(report.served, "allreduce") >= 1
-    assert calls(report.served + report.left, "scan") == 1
+    assert (calls(report.left, "scan"), calls(report.served, "scan")) == (1, 2)
+
+
+@each_mpi("ompi4", "ompi5", "mpich5")
+@pytest.mark.parametrize("loader", [UNDER_TIERCOLL, ()], ids=["children-with-tiercoll", "children-without"])
+def test_spawned_and_merged(bed, mpi, loader):
+    check_spawned(bed, mpi, loader, "fallbacks.spawned")
+
+
+@each_mpi("ompi5")
+@pytest.mark.parametrize("parents", [UNDER_TIERCOLL, PRELOAD], ids=["component", "preload"])
+def test_spawned_and_joined_by_groups(bed, mpi, parents):
+    check_spawned(bed, mpi, (), "fallbacks.spawned_and_joined_by_groups", parents)
 
 
 @each_mpi("ompi5", "mpich5", "mvapich")
 def test_a_program_that_only_uses_a_session(bed, mpi):
     report = bed.run([build.program(mpi, "sessions.c")], OneHost(2), mpi).was_healthy().report
-    assert calls(report.served + report.left, "scan") == 10
+    assert calls(report.served, "scan") == 10
 
 
 @pytest.mark.full

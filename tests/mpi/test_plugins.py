@@ -31,6 +31,23 @@ def test_the_preload_library_under_open_mpi(bed, mpi):
     assert all("non-blocking" in row.reason for row in report.left)
 
 
+def run_probing_program(bed, *arguments):
+    command = [build.program("ompi4", "probing.c"), *arguments]
+    return bed.run(command, OneHost(2), env={"TIERCOLL_RULES": "@host", "LIMIT_S": "60"}, loader=PRELOAD)
+
+
+def test_mpi_4_names_under_an_older_host(bed):
+    outcome = run_probing_program(bed).succeeded()
+    assert calls(outcome.report.left, "gatherv") == 2
+    assert "MPI_Session_init, which its MPI does not have" in outcome.stderr
+
+
+def test_a_number_too_large_for_an_older_host_ends_the_job(bed):
+    outcome = run_probing_program(bed, "too-large")
+    assert outcome.status == 2, "the job should end with MPI_ERR_COUNT"
+    assert "MPI_Gatherv_c has a count or displacement past" in outcome.stderr
+
+
 @pytest.mark.parametrize("loader", [COMPONENT, PRELOAD], ids=["component", "preload"])
 def test_new_connections_inside_finalize(bed, loader):
     command = [build.scenarios("ompi4"), "finalize"]

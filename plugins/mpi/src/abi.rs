@@ -184,7 +184,8 @@ impl Family {
         self.pick([8, 4, 8])
     }
 
-    pub(crate) fn in_place(self) -> usize {
+    /// `MPI_IN_PLACE`.
+    pub fn in_place(self) -> usize {
         self.pick([1, usize::MAX, 1])
     }
 
@@ -212,6 +213,16 @@ impl Family {
     /// `MPI_ERR_OTHER`.
     pub fn error_other(self) -> c_int {
         self.pick([16, 15, 16])
+    }
+
+    /// `MPI_ERR_UNSUPPORTED_OPERATION`.
+    pub fn error_unsupported(self) -> c_int {
+        self.pick([52, 44, 55])
+    }
+
+    /// `MPI_ROOT`.
+    pub fn root(self) -> c_int {
+        self.pick([-4, -3, -4])
     }
 
     pub(crate) fn error_truncate(self) -> c_int {

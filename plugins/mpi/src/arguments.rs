@@ -76,6 +76,11 @@ impl Arguments {
     ) -> Self {
         Self { collective, send, recv, root, op }
     }
+
+    /// The collective, the addresses of its send and receive buffers, and its root.
+    pub fn outline(&self) -> (Collective, [usize; 2], c_int) {
+        (self.collective, [self.send.0, self.recv.0], self.root)
+    }
 }
 
 /// Calls the macro `$with` on a description of every collective, in the order of Open MPI's slots.

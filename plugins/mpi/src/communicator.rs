@@ -275,38 +275,11 @@ impl Communicator {
 
     #[cold]
     fn join(&self, (rank, ranks): (usize, usize), allgather: Allgather) -> Result<Team, Reason> {
-        if ranks > 1 && self.spans_jobs(ranks) {
+        if ranks > 1 && crate::jobs::are_several(self.handle, ranks) {
             return Err("the communicator has processes of another job, which may not have loaded tiercoll");
         }
         link::free_retired();
         Team::join(context(), &Members { communicator: self.handle, rank, ranks, allgather })
-    }
-
-    /// Whether any member is outside this process's world. If one is, every member finds one.
-    fn spans_jobs(&self, ranks: usize) -> bool {
-        let (host, [mut ours, mut world, mut others], mut count) = (host(), [0; 3], 0);
-        if !host.shell.may_span_jobs() || !host.has_world() || self.handle == host.world {
-            return false;
-        }
-        // SAFETY: both communicators are alive, and each group is freed once.
-        unsafe {
-            (host.mpi.Comm_size)(host.world, &mut count);
-            if ranks > count as usize {
-                return true;
-            }
-            (host.mpi.Comm_group)(self.handle, &mut ours);
-            (host.mpi.Comm_group)(host.world, &mut world);
-            count = 0;
-            // Open MPI's difference takes quadratic time. Its duplicates of the world share the world's group.
-            if ours != world {
-                (host.mpi.Group_difference)(ours, world, &mut others);
-                (host.mpi.Group_size)(others, &mut count);
-            }
-            for mut group in [ours, world, others].into_iter().take(if count > 0 { 3 } else { 2 }) {
-                (host.mpi.Group_free)(&mut group);
-            }
-        }
-        count > 0
     }
 }
 

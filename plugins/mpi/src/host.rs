@@ -42,8 +42,7 @@ crate::functions! {
         Comm_create_keyval(CopyAttribute, DeleteAttribute, Out<c_int>, usize);
         Comm_get_attr(Handle, c_int, Out<usize>, Out<c_int>);
         Comm_set_attr(Handle, c_int, usize);
-        Group_difference(Handle, Handle, Out<Handle>);
-        Group_size(Handle, Out<c_int>);
+        Group_translate_ranks(Handle, c_int, *const c_int, Handle, Out<c_int>);
         Group_free(Out<Handle>);
         Type_size_x(Handle, Out<i64>);
         Type_get_extent_x(Handle, Out<i64>, Out<i64>);
@@ -72,6 +71,9 @@ crate::functions! {
     optional {
         Type_get_envelope_c(Handle, Out<i64>, Out<i64>, Out<i64>, Out<i64>, Out<c_int>);
         Type_get_contents_c(Handle, i64, i64, i64, i64, Out<c_int>, Out<i64>, Out<i64>, Out<Handle>);
+        Session_init(Handle, Handle, Out<Handle>);
+        Session_finalize(Out<Handle>);
+        Group_from_session_pset(Handle, *const c_char, Out<Handle>);
         Pack_c(usize, i64, Handle, usize, i64, Out<i64>, Handle);
         Unpack_c(usize, i64, Out<i64>, usize, i64, Handle, Handle);
     }

@@ -60,14 +60,46 @@ SCENARIO(merged_halves) {
     MPI_Comm_free(&half);
 }
 
-/* Spawns two processes of ./child, which must run this same scenario. */
+/* Spawns two processes of ./child, which must run the same scenario, and says whether this is one of them. */
+static bool spawn(MPI_Comm *sides) {
+    MPI_Comm_get_parent(sides);
+    expect_sum_of_ranks(WORLD);
+    if (*sides != MPI_COMM_NULL) return true;
+    MPI_Comm_spawn("./child", MPI_ARGV_NULL, 2, MPI_INFO_NULL, 0, WORLD, sides, MPI_ERRCODES_IGNORE);
+    return false;
+}
+
+/* Two scans on a new communicator of this job alone. */
+static void use_own_job(void) {
+    MPI_Comm reversed;
+    MPI_Comm_split(WORLD, 0, -rank, &reversed);
+    for (int i = 0; i < 2; i++) expect_scan_of_ones(reversed);
+    MPI_Comm_free(&reversed);
+}
+
 SCENARIO(spawned) {
     MPI_Comm sides;
-    MPI_Comm_get_parent(&sides);
-    bool child = sides != MPI_COMM_NULL;
-    expect_sum_of_ranks(WORLD);
-    if (!child)
-        MPI_Comm_spawn("./child", MPI_ARGV_NULL, 2, MPI_INFO_NULL, 0, WORLD, &sides, MPI_ERRCODES_IGNORE);
+    bool child = spawn(&sides);
     use_both_sides(sides, child);
+    use_own_job();
     MPI_Comm_disconnect(&sides);
 }
+
+#if OMPI_MAJOR_VERSION >= 5
+/* The MPICH family crashes on such a group by itself. */
+SCENARIO(spawned_and_joined_by_groups) {
+    MPI_Comm sides, both;
+    MPI_Group jobs[2], all;
+    bool child = spawn(&sides);
+    MPI_Comm_group(sides, &jobs[child]);
+    MPI_Comm_remote_group(sides, &jobs[!child]);
+    MPI_Group_union(jobs[0], jobs[1], &all);
+    MPI_Comm_create_from_group(all, "both", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &both);
+    expect_scan_of_ones(both);
+    use_own_job();
+    MPI_Comm_free(&both);
+    MPI_Group_free(&all);
+    for (int i = 0; i < 2; i++) MPI_Group_free(&jobs[i]);
+    MPI_Comm_disconnect(&sides);
+}
+#endif

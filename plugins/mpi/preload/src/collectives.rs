@@ -6,7 +6,7 @@ use tiercoll_mpi::Side::{Adjacent, Even, Typed, Varying};
 use tiercoll_mpi::{Arguments, Collective, Communicator, Handle, Outcome, host};
 
 use crate::intercept::Symbol;
-use crate::narrow::{Arrays, Narrow, TOO_LARGE};
+use crate::narrow::{Narrow, Narrowing};
 use crate::shell::functions;
 use crate::{communicators, persistent, requests};
 
@@ -41,15 +41,16 @@ pub unsafe fn allgather(communicator: Handle, mine: &[u8], all: &mut [u8]) -> c_
 
 /// Within `intercept!`: `$real`, or where the host lacks that function, its `$plain` form on narrowed parameters.
 macro_rules! or_narrowed {
-    ($real:ident, $plain:expr, $variant:ident, $comm:ident, $($name:ident),*) => {
+    ($real:ident, $plain:expr, $arguments:expr, $comm:ident, $out:expr, $($name:ident),*) => {
         move || {
             static PLAIN: Symbol = Symbol::new($plain);
-            if SYMBOL.find().is_some() {
+            if size_of::<Count>() == size_of::<c_int>() || SYMBOL.find().is_some() {
                 return $real();
             }
-            let mut arrays = Arrays::new($comm, Collective::$variant == Collective::ReduceScatter);
-            $(let Some($name) = $name.narrow(&mut arrays) else { return TOO_LARGE };)*
-            std::mem::transmute::<usize, unsafe extern "C" fn($(word!($name)),*) -> c_int>(PLAIN.host())($($name),*)
+            let mut call = Narrowing::new($plain, $comm, &$arguments);
+            $(let Some($name) = $name.narrow(stringify!($name), &mut call) else { return call.refuse() };)*
+            let plain = std::mem::transmute::<usize, unsafe extern "C" fn($(word!($name)),*) -> c_int>(PLAIN.host());
+            call.end(plain($($name),*), $out)
         }
     };
 }
@@ -64,15 +65,17 @@ macro_rules! with_counts {
     ($count:ty, $suffix:literal, $variant:ident $blocking:literal $nonblocking:literal
         ($($name:ident: $type:ty),*) => ($($part:expr),*)) => {
         const _: () = {
-            #[allow(dead_code, reason = "a barrier has no count")]
             type Count = $count;
             intercept!(concat!($blocking, $suffix), ($($name: $type,)* comm: Handle), |real| {
-                let real = or_narrowed!(real, $blocking, $variant, comm, $($name,)* comm);
+                let real =
+                    or_narrowed!(real, $blocking, Arguments::new(Collective::$variant, $($part),*), comm, 0, $($name,)* comm);
                 let arguments = Arguments::new(Collective::$variant, $($part),*);
                 offer(comm, #[inline(always)] |it, handle| it.run(&arguments, &|mine, all| allgather(handle, mine, all)), real)
             });
             intercept!(concat!($nonblocking, $suffix), ($($name: $type,)* comm: Handle, out: *mut u32), |real| {
-                let real = or_narrowed!(real, $nonblocking, $variant, comm, $($name,)* comm, out);
+                let real = or_narrowed!(
+                    real, $nonblocking, Arguments::new(Collective::$variant, $($part),*), comm, out, $($name,)* comm, out
+                );
                 let arguments = Arguments::new(Collective::$variant, $($part),*);
                 offer(comm, |it, handle| requests::start(it, handle, &arguments, out), real)
             });
@@ -80,7 +83,10 @@ macro_rules! with_counts {
                 concat!($blocking, "_init", $suffix),
                 ($($name: $type,)* comm: Handle, info: Handle, out: *mut u32),
                 |real| {
-                    let real = or_narrowed!(real, concat!($blocking, "_init"), $variant, comm, $($name,)* comm, info, out);
+                    let real = or_narrowed!(
+                        real, concat!($blocking, "_init"), Arguments::new(Collective::$variant, $($part),*), comm, out,
+                        $($name,)* comm, info, out
+                    );
                     let arguments = Arguments::new(Collective::$variant, $($part),*);
                     offer(comm, |it, handle| persistent::make(it, handle, &arguments, out), real)
                 }

@@ -132,6 +132,7 @@ intercept!("Comm_split_type", (comm: Handle, kind: c_int, key: c_int, info: Hand
     follow(real(), info, new)
 });
 intercept!("Comm_create_from_group", (group: Handle, tag: usize, info: Handle, handler: Handle, new: usize), |real| {
+    MERGED.store(true, Relaxed);
     follow(real(), info, new)
 });
 

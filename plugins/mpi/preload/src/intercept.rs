@@ -7,7 +7,7 @@ use std::ffi::{CString, c_int};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tiercoll_mpi::{Library, say};
+use tiercoll_mpi::{Family, Library, say};
 
 const UNKNOWN: usize = 1;
 
@@ -51,9 +51,8 @@ impl Symbol {
 
     #[cold]
     fn missing(&self) -> usize {
-        /// Gives a code that is an error in every ABI.
         extern "C" fn fail() -> c_int {
-            16
+            Library::get().map_or(Family::Standard, |library| library.family).error_unsupported()
         }
         say(format_args!("the program called MPI_{}, which its MPI does not have", self.name));
         fail as *const () as usize

@@ -35,6 +35,7 @@ intercept!("Session_init", (info: Handle, handler: Handle, session: usize), |rea
 });
 
 intercept!("Session_finalize", (session: usize), |real| {
-    let last = SESSIONS.fetch_sub(1, Relaxed) == 1 && attached().is_some_and(|host| !host.has_world());
+    let open = SESSIONS.fetch_update(Relaxed, Relaxed, |open| open.checked_sub(1));
+    let last = open == Ok(1) && attached().is_some_and(|host| !host.has_world());
     if last { end(real) } else { real() }
 });

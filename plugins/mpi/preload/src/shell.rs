@@ -35,7 +35,7 @@ tiercoll_mpi::functions! {
 
 /// `None` if every call goes straight to the host.
 static FUNCTIONS: OnceLock<Option<Functions>> = OnceLock::new();
-/// Whether the program has merged an intercommunicator, by which another job's processes enter its own.
+/// Whether the program has made a communicator in one of the ways by which another job's processes enter one.
 pub static MERGED: AtomicBool = AtomicBool::new(false);
 /// A generalised request that never completes. Asking for its status drives the host, and needs no communicator.
 static IDLE: LazyHandle = LazyHandle::new();
