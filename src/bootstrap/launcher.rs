@@ -5,6 +5,7 @@
 pub enum Protocol {
     Pmix,
     Pmi2,
+    Pmi1,
 }
 
 impl Protocol {
@@ -12,6 +13,7 @@ impl Protocol {
         match self {
             Self::Pmix => "PMIx",
             Self::Pmi2 => "PMI-2",
+            Self::Pmi1 => "PMI-1",
         }
     }
 }
@@ -37,9 +39,10 @@ const fn launcher(
 }
 
 /// A launcher inside another's job leaves the outer one's variables in place, so the inner ones come first:
-/// torchrun, Hydra, Open MPI's `mpirun`, then `srun` with PMIx, with PMI-2 and with neither.
-static LAUNCHERS: [Launcher; 8] = [
+/// torchrun, Intel's and MPICH's Hydra, Open MPI's `mpirun`, then `srun` with PMIx, with PMI-2 and with neither.
+static LAUNCHERS: [Launcher; 9] = [
     launcher(["TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE"], Err(WITH_ID)),
+    launcher(["I_MPI_HYDRA_UUID", "PMI_RANK", "PMI_SIZE"], Ok(Protocol::Pmi1)),
     launcher(["MPI_LOCALNRANKS", "PMI_RANK", "PMI_SIZE"], Ok(Protocol::Pmi2)),
     launcher(["OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"], Ok(Protocol::Pmix)),
     // Only the library knows the job's size.

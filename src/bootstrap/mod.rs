@@ -8,7 +8,7 @@ mod desk;
 mod id;
 mod launch;
 mod launcher;
-mod pmi2;
+mod pmi;
 mod pmix;
 mod store;
 

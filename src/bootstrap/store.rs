@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytemuck::Pod;
 
 use super::launcher::Protocol;
-use super::pmi2::Pmi2;
+use super::pmi::{Pmi1, Pmi2};
 use super::pmix::Pmix;
 use crate::Settings;
 
@@ -87,6 +87,7 @@ impl Store {
             }
             let client: Box<dyn Client> = match protocol {
                 Protocol::Pmix => Box::new(Pmix::connect(library)?),
+                Protocol::Pmi1 => Box::new(Pmi1::connect()?),
                 Protocol::Pmi2 => Box::new(Pmi2::connect()?),
             };
             static REGISTERED: Once = Once::new();
