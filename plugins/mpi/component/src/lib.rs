@@ -6,6 +6,7 @@
 mod internals;
 mod module;
 mod object;
+mod openshmem;
 mod parameters;
 mod request;
 mod slots;

@@ -1,8 +1,8 @@
 //! The module's functions: each collective, blocking, non-blocking and persistent.
 //!
-//! Only calls that come straight from an MPI binding are ours. Open MPI makes collective calls of its own, to create
-//! communicators for one, and from its progress engine: their order among the program's differs from rank to rank,
-//! and some come when MPI may not be called. So each slot first looks at its return address.
+//! Only calls that come straight from an MPI binding, or from OpenSHMEM's, are ours. Open MPI makes collective calls
+//! of its own, to create communicators for one, and from its progress engine: their order among the program's differs
+//! from rank to rank, and some come when MPI may not be called. So each slot first looks at its return address.
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
@@ -13,8 +13,8 @@ use tiercoll_mpi::Side::{Adjacent, Even, Typed, Varying};
 use tiercoll_mpi::{Arguments, Collective, Handle, Library, Outcome};
 
 use crate::module::Module;
-use crate::request;
 use crate::table::Entry;
+use crate::{openshmem, request};
 
 /// The number of blocking slots. The non-blocking and then the persistent ones follow in the same order.
 pub const BLOCKING: usize = Collective::ALL.len();
@@ -24,6 +24,8 @@ type Count = c_int;
 
 /// The address and the length of the code of each slot's binding.
 static BINDINGS: [[AtomicUsize; 2]; SLOTS] = [const { [const { AtomicUsize::new(0) }; 2] }; SLOTS];
+/// Those of the code that makes OpenSHMEM's calls.
+static OPENSHMEM: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 
 /// Finds the code of the bindings.
 pub fn locate_bindings(library: &Library) -> Result<(), String> {
@@ -39,6 +41,9 @@ pub fn locate_bindings(library: &Library) -> Result<(), String> {
         binding[0].store(address, Relaxed);
         binding[1].store(len.ok_or("the program's calls cannot be told from Open MPI's own")?, Relaxed);
     }
+    let code = openshmem::code().unwrap_or_default();
+    OPENSHMEM[0].store(code.start, Relaxed);
+    OPENSHMEM[1].store(code.len(), Relaxed);
     Ok(())
 }
 
@@ -53,7 +58,7 @@ fn code_length(address: usize) -> Option<usize> {
     }
 }
 
-/// A function that jumps to `$ours` if its caller is the binding of `$slot`, and else to `$theirs`.
+/// A function that jumps to `$ours` if its caller is the binding of `$slot` or OpenSHMEM, and else to `$theirs`.
 macro_rules! by_caller {
     ($slot:expr, $ours:ident, $theirs:ident) => {{
         #[cfg(target_arch = "x86_64")]
@@ -64,7 +69,12 @@ macro_rules! by_caller {
                 "sub r11, [rip + {bindings} + {offset}]",
                 "cmp r11, [rip + {bindings} + {offset} + 8]",
                 "jb {ours}",
+                "mov r11, [rsp]",
+                "sub r11, [rip + {openshmem}]",
+                "cmp r11, [rip + {openshmem} + 8]",
+                "jb {ours}",
                 "jmp {theirs}",
+                openshmem = sym OPENSHMEM,
                 bindings = sym BINDINGS, offset = const 16 * $slot, ours = sym $ours, theirs = sym $theirs,
             )
         }
@@ -77,9 +87,16 @@ macro_rules! by_caller {
                 "ldp x9, x10, [x9]",
                 "sub x9, x30, x9",
                 "cmp x9, x10",
-                "b.hs 2f",
-                "b {ours}",
-                "2: b {theirs}",
+                "b.hs 3f",
+                "2: b {ours}",
+                "3: adrp x9, {openshmem}",
+                "add x9, x9, :lo12:{openshmem}",
+                "ldp x9, x10, [x9]",
+                "sub x9, x30, x9",
+                "cmp x9, x10",
+                "b.lo 2b",
+                "b {theirs}",
+                openshmem = sym OPENSHMEM,
                 bindings = sym BINDINGS, offset = const 16 * $slot, ours = sym $ours, theirs = sym $theirs,
             )
         }
