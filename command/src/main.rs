@@ -7,6 +7,7 @@ mod explain;
 mod info;
 mod linkage;
 mod measure;
+mod ranks;
 mod rules;
 mod run;
 mod simulate;
@@ -27,8 +28,10 @@ use tiercoll::{Plan, Settings};
 #[derive(Parser)]
 #[command(version)]
 enum Command {
-    /// Run an MPI program with tiercoll loaded; it goes after the launcher
+    /// Run an MPI program with tiercoll loaded; it goes after the launcher. With -n, start local ranks without MPI
     Run(run::Arguments),
+    /// Run a command that starts ranks without MPI, with a new unique id in its environment
+    WithId(ranks::Arguments),
     /// Show this machine's topology, the facilities found, the algorithms and the settings
     Info(info::Arguments),
     /// Time collectives, on local ranks or under mpirun beside the MPI's own
@@ -50,6 +53,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(arguments) => run::main(arguments),
+        Command::WithId(arguments) => ranks::with_id(arguments),
         Command::Info(arguments) => info::main(arguments),
         Command::Aggregate(arguments) => aggregate::main(arguments),
         Command::Bench(arguments) => bench::main(arguments),
@@ -57,7 +61,6 @@ fn main() -> ExitCode {
         Command::Explain(arguments) => explain::main(arguments),
         Command::Rules(arguments) => rules::main(arguments),
         Command::Status(arguments) => status::main(arguments),
-
         Command::Simulate(arguments) => simulate::main(arguments),
     };
     outcome.unwrap_or_else(|error| {

@@ -1,4 +1,4 @@
-//! `tiercoll run`: starts an MPI program with tiercoll loaded.
+//! `tiercoll run`: starts an MPI program with tiercoll loaded, or the local ranks of a program without MPI.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -22,15 +22,28 @@ const COMPONENT_PATH: &str = "OMPI_MCA_mca_base_component_path";
 /// What to run.
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// Start this many ranks on this host, of a program that uses tiercoll's own API
+    #[arg(short = 'n', long, value_parser = clap::value_parser!(u16).range(1..=4096))]
+    ranks: Option<u16>,
     /// The program and its arguments, as in `mpirun -np 4 tiercoll run ./app input`
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
 }
 
 /// Becomes the program. Where tiercoll cannot be loaded, it says why and runs the program all the same.
-pub fn main(Arguments { command }: Arguments) -> Outcome {
-    Settings::from_env()?;
+pub fn main(Arguments { ranks, command }: Arguments) -> Outcome {
+    let settings = Settings::from_env()?;
     let (name, mut program) = (printable(&command[0].to_string_lossy()), Command::new(&command[0]));
+    if let Some(ranks) = ranks {
+        let path = which::which(&command[0]).map_err(|error| format!("cannot run {name}: {error}"))?;
+        // Its copies would each be an MPI job of one rank.
+        if !matches!(Linkage::of(&path).mpi, Mpi::Unseen | Mpi::Static) {
+            return Err(
+                format!("{name} is an MPI program: use `mpirun -np {ranks} tiercoll run {name}`").into()
+            );
+        }
+        return super::ranks::local(&command, ranks.into(), settings);
+    }
     program.args(&command[1..]);
     if let Ok(path) = which::which(&command[0]) {
         match environment(&Linkage::of(&path)) {
@@ -51,7 +64,7 @@ fn environment(linkage: &Linkage) -> Result<Vec<(&'static str, OsString)>, Strin
             Err(format!("{} is of no MPI family that tiercoll knows", library.display()))
         }
         Mpi::WithComponents => Ok(vec![component()?]),
-        Mpi::WithoutComponents => Ok(vec![preload(linkage)?]),
+        Mpi::WithoutComponents => preload(linkage),
         // The preload library stands aside if the MPI that turns up takes the component.
         Mpi::Undecided | Mpi::Unseen => {
             if matches!(linkage.mpi, Mpi::Unseen) && launcher_rank().is_none() {
@@ -59,7 +72,7 @@ fn environment(linkage: &Linkage) -> Result<Vec<(&'static str, OsString)>, Strin
                     "found no MPI in the program and no launcher; tiercoll is used if the program opens an MPI",
                 );
             }
-            Ok(vec![component()?, preload(linkage)?])
+            Ok([vec![component()?], preload(linkage)?].concat())
         }
     }
 }
@@ -67,9 +80,17 @@ fn environment(linkage: &Linkage) -> Result<Vec<(&'static str, OsString)>, Strin
 /// The path of a plugin: beside this command, or where it is installed.
 fn plugin(name: &str) -> Result<PathBuf, String> {
     let command = env::current_exe().map_err(|error| format!("cannot tell where tiercoll is: {error}"))?;
-    let places = [name.into(), format!("../lib/tiercoll/{name}")].map(|place| command.with_file_name(place));
-    let found = places.iter().find(|place| place.is_file());
-    found.cloned().ok_or_else(|| format!("the plugin {} is missing", places[0].display()))
+    let folder = command.parent().expect("the command is in a folder");
+    let prefix = folder.parent().unwrap_or(folder);
+    let places = [folder.join(name), prefix.join("lib/tiercoll").join(name)];
+    places.iter().find(|place| place.is_file()).cloned().ok_or_else(|| {
+        format!(
+            "the plugin {} is missing. `cargo install` builds only the command: to get the plugins, run \
+             `make install PREFIX={}` in tiercoll's source",
+            places[0].display(),
+            shlex::try_quote(&prefix.to_string_lossy()).expect("a path has no null byte")
+        )
+    })
 }
 
 /// `path` as one item of a list that is split at any of `separators`.
@@ -101,15 +122,26 @@ fn component() -> Result<(&'static str, OsString), String> {
     Ok((COMPONENT_PATH, if listed { others } else { [folder, &others].join(OsStr::new(":")) }))
 }
 
-fn preload(linkage: &Linkage) -> Result<(&'static str, OsString), String> {
+fn preload(linkage: &Linkage) -> Result<Vec<(&'static str, OsString)>, String> {
     let library = plugin(PRELOAD)?;
+    let mut variables = Vec::new();
+    // `LD_PRELOAD` is split at spaces too, but a bare name in it is looked up on a path that is not.
+    let ours = match item(&library, b": ") {
+        Ok(path) => path,
+        Err(_) => {
+            let folder = item(library.parent().expect("the library is in a folder"), b":;")?;
+            let list = [Some(folder.into()), variable("LD_LIBRARY_PATH")].into_iter().flatten();
+            variables.push(("LD_LIBRARY_PATH", list.collect::<Vec<_>>().join(OsStr::new(":"))));
+            OsStr::new(PRELOAD)
+        }
+    };
     // AddressSanitizer insists on coming first.
     let before = variable("LD_PRELOAD").or_else(|| linkage.sanitizer.clone().map(PathBuf::into_os_string));
-    let ours = item(&library, b": ")?;
     let list = match before {
-        Some(before) if env::split_paths(&before).any(|other| other == library) => before,
+        Some(before) if env::split_paths(&before).any(|other| other == ours) => before,
         Some(before) => [&before, ours].join(OsStr::new(":")),
         None => ours.into(),
     };
-    Ok(("LD_PRELOAD", list))
+    variables.push(("LD_PRELOAD", list));
+    Ok(variables)
 }

@@ -99,6 +99,7 @@ fn it_says_why_a_program_runs_without_tiercoll() {
     site.link(&[("libmpi.so.12", "PMPI_Init, MPIR_Dup_fn")]);
     fs::remove_file(site.0.path().join("libtiercoll_preload.so")).unwrap();
     runs_without("./libtiercoll_preload.so is missing");
+    runs_without("make install PREFIX=");
 }
 
 #[test]
@@ -110,4 +111,31 @@ fn bad_settings_and_programs_stop_it() {
     assert!(status == 1 && output.is_empty() && errors.contains("TIERCOLL_RULES"), "{errors}");
     fs::set_permissions(site.0.path().join("app"), fs::Permissions::from_mode(0o644)).unwrap();
     assert_eq!(site.run(&[]).0, 126);
+}
+
+#[test]
+fn it_starts_local_ranks_and_ends_them_with_the_first_that_fails() {
+    let site = Site::new();
+    let launch = |words: &[&str]| {
+        let mut command = Command::new(site.0.path().join("tiercoll"));
+        let output = command.current_dir(&site.0).args(["run", "-n", "3"]).args(words).output().unwrap();
+        (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    };
+    let (succeeded, said) =
+        launch(&["sh", "-c", "echo $TIERCOLL_RANK/$TIERCOLL_RANKS/${#TIERCOLL_UNIQUE_ID}"]);
+    assert!(succeeded && ["0/3/84", "1/3/84", "2/3/84"].iter().all(|line| said.contains(line)), "{said}");
+
+    let start = std::time::Instant::now();
+    let (succeeded, said) = launch(&["sh", "-c", "[ $TIERCOLL_RANK = 1 ] && exit 7; exec sleep 100"]);
+    assert!(!succeeded && said.contains("rank 1 ended with exit status: 7"), "{said}");
+    assert!(start.elapsed().as_secs() < 100);
+
+    let (succeeded, said) = launch(&["./tiercoll", "info", "--settings"]);
+    let is_id = |word: &str| word.len() >= 32;
+    assert!(succeeded && said.contains("(secret)"), "{said}");
+    assert!(!said.split(|letter: char| !letter.is_ascii_hexdigit()).any(is_id), "{said}");
+
+    site.link(&[("libmpich.so.12", "PMPI_Init, MPIR_Dup_fn")]);
+    assert!(launch(&["./app"]).1.contains("use `mpirun -np 3 tiercoll run ./app`"));
+    assert!(launch(&["./absent"]).1.contains("cannot run ./absent"));
 }

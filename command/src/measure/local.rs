@@ -14,7 +14,39 @@ use crate::Outcome;
 use crate::info::allowed_cpus;
 
 /// Ranks that end when this is dropped.
-struct Children(Vec<Child>);
+pub struct Children(Vec<Child>);
+
+impl Children {
+    /// Starts what `command` gives for each of `ranks` ranks.
+    pub fn start(ranks: usize, mut command: impl FnMut(usize) -> io::Result<Command>) -> Outcome<Self> {
+        let mut children = Self(Vec::new());
+        for rank in 0..ranks {
+            let child = command(rank).and_then(|mut it| it.env("TIERCOLL_RANK", rank.to_string()).spawn());
+            children.0.push(child.map_err(|error| format!("cannot start rank {rank}: {error}"))?);
+        }
+        Ok(children)
+    }
+
+    /// Waits until all have ended, or one has failed.
+    pub fn wait(mut self) -> Outcome {
+        let mut ended = vec![false; self.0.len()];
+        while ended.contains(&false) {
+            let any_child =
+                || rustix::process::waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
+            rustix::io::retry_on_intr(any_child)?;
+            for (rank, child) in self.0.iter_mut().enumerate() {
+                match child.try_wait()? {
+                    Some(status) if status.success() => ended[rank] = true,
+                    // It has said why.
+                    Some(status) if status.code() == Some(1) => return Ok(ExitCode::FAILURE),
+                    Some(status) => return Err(format!("rank {rank} ended with {status}").into()),
+                    None => {}
+                }
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
 
 impl Drop for Children {
     fn drop(&mut self) {
@@ -25,38 +57,20 @@ impl Drop for Children {
 
 /// Runs this command again as `ranks` ranks, and ends them all when one fails.
 pub fn launch(ranks: usize) -> Outcome {
-    let (mut children, mut sockets) = (Children(Vec::new()), Vec::new());
-    for rank in 0..ranks {
-        let mut start = || {
-            let (ours, theirs) = UnixStream::pair()?;
-            sockets.push(ours);
-            let mut arguments = std::env::args_os().skip(1);
-            let mut command = Command::new(std::env::current_exe()?);
-            command.args(arguments.next()).arg(format!("--local-ranks={ranks}")).args(arguments);
-            command.env("TIERCOLL_RANK", rank.to_string()).stdin(OwnedFd::from(theirs)).spawn()
-        };
-        children.0.push(start().map_err(|error| format!("cannot start rank {rank}: {error}"))?);
-    }
+    let mut sockets = Vec::new();
+    let children = Children::start(ranks, |_| {
+        let (ours, theirs) = UnixStream::pair()?;
+        sockets.push(ours);
+        let mut arguments = std::env::args_os().skip(1);
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(arguments.next()).arg(format!("--local-ranks={ranks}")).args(arguments);
+        command.stdin(OwnedFd::from(theirs));
+        Ok(command)
+    })?;
     // The sockets stay open until the end, so that the first rank to fail is the one at fault.
     let sockets = Vec::leak(sockets);
     std::thread::spawn(move || while relay(sockets).is_ok() {});
-
-    let mut ended = vec![false; ranks];
-    while ended.contains(&false) {
-        let any_child =
-            || rustix::process::waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
-        rustix::io::retry_on_intr(any_child)?;
-        for (rank, child) in children.0.iter_mut().enumerate() {
-            match child.try_wait()? {
-                Some(status) if status.success() => ended[rank] = true,
-                // It has said why.
-                Some(status) if status.code() == Some(1) => return Ok(ExitCode::FAILURE),
-                Some(status) => return Err(format!("rank {rank} ended with {status}").into()),
-                None => {}
-            }
-        }
-    }
-    Ok(ExitCode::SUCCESS)
+    children.wait()
 }
 
 /// The parent's side of one allgather.

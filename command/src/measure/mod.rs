@@ -1,6 +1,6 @@
 //! What `bench` and `tune` share: starting the ranks, and timing checked calls.
 
-mod local;
+pub mod local;
 mod mpi;
 pub mod pattern;
 mod timer;
