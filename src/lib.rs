@@ -25,7 +25,8 @@ pub mod text;
 pub mod topology;
 pub mod transport;
 
-pub use api::{Communicator, Number};
+pub use api::{Communicator, IntoOperator, Layout, Number, OnStream, Persistent, Request, Scope, UserOp};
+pub use api::{call, elements, raw, scope};
 pub use bootstrap::UniqueId;
 pub use context::{Context, Host};
 pub use reduction::{Combine, Reduction};

@@ -32,13 +32,18 @@ fn the_calls_give_right_results_and_refuse_wrong_arguments() {
         let rank = job.rank() as u32;
         let (mut root, mut most, mut all, mut mine) = ([rank; 3], [rank as f32, -1.0], [0; 3], [0; 3]);
         assert!(job.broadcast(&mut root, 3).unwrap_err().to_string().contains("there are 3 ranks"));
-        assert!(job.allreduce(&mut most, Op::BitXor).unwrap_err().to_string().contains("not defined on f32"));
+        assert!(
+            job.allreduce_in_place(&mut most, Op::BitXor)
+                .unwrap_err()
+                .to_string()
+                .contains("not defined on f32")
+        );
         assert!(
             job.allgather(&[rank; 2], &mut all).is_err() && job.alltoall(&[rank; 2], &mut [0; 2]).is_err()
         );
 
         job.broadcast(&mut root, 2).unwrap();
-        job.allreduce(&mut most, Op::Max).unwrap();
+        job.allreduce_in_place(&mut most, Op::Max).unwrap();
         job.allgather(&[rank * 2], &mut all).unwrap();
         job.alltoall(&[0, 1, 2].map(|to| 10 * rank + to), &mut mine).unwrap();
         job.barrier().unwrap();

@@ -19,6 +19,9 @@ pub enum Error {
         /// What the peer said.
         theirs: Signature,
     },
+    /// An argument is wrong, so the call was not made. The text names it.
+    #[error("{0}")]
+    Invalid(String),
     /// A peer or a resource is gone. The text names it.
     #[error("{0}")]
     Failed(String),

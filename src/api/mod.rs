@@ -1,43 +1,52 @@
-//! Collectives for Rust programs that do not use MPI.
+//! Collectives for programs that do not use MPI.
+//!
+//! A call flows one way, in every mode and from C too: `call` describes it, `check` turns its arguments into
+//! spans, and the team runs it at once or as a `Flight`.
 
+pub mod call;
+pub mod elements;
+
+mod arguments;
+mod check;
+mod flight;
+mod member;
+mod operator;
+mod request;
+mod scope;
+mod split;
+mod stream;
+
+use std::fmt::{self, Display};
 use std::sync::Arc;
 
-use bytemuck::Pod;
+use arguments::Arguments;
+pub use arguments::Layout;
+use check::Lists;
+pub use elements::Number;
+use member::{AbortOnPanic, Birth, Job, Member};
+pub use operator::{IntoOperator, UserOp};
+pub use request::{Persistent, Request};
+pub use scope::{Scope, scope};
+pub use stream::OnStream;
 
-use crate::bootstrap::{Job, UniqueId};
-use crate::{Call, Collective, Context, Element, Error, Op, Query, Reduction, Result, Settings, Span, Team};
+use crate::bootstrap::{Launch, UniqueId};
+use crate::{Call, Context, Error, Reduction, Result, Settings, Team};
 
-/// A type that reductions can combine.
-pub trait Number: Pod + sealed::Sealed {
-    /// Its name among the kernels.
-    const ELEMENT: Element;
+/// Calls on addresses instead of slices: for device memory, and for bindings to other languages.
+pub mod raw {
+    pub use super::arguments::{Arguments, Length, Side};
+    pub use super::flight::Flight;
+    pub use super::operator::{Operator, SharedCombine};
 }
 
-mod sealed {
-    /// The kernels trust that a number has its element's size.
-    pub trait Sealed {}
-}
-
-macro_rules! numbers {
-    ($($number:ty: $element:ident),*) => {$(
-        impl sealed::Sealed for $number {}
-        impl Number for $number {
-            const ELEMENT: Element = Element::$element;
-        }
-    )*};
-}
-
-numbers!(i8: I8, i16: I16, i32: I32, i64: I64, u8: U8, u16: U16, u32: U32, u64: U64, f32: F32, f64: F64);
-
-fn readable<T: Pod>(data: &[T]) -> Span {
-    Span::new(data.as_ptr() as usize, size_of_val(data))
-}
-
-fn writable<T: Pod>(data: &mut [T]) -> Span {
-    Span::new(data.as_mut_ptr() as usize, size_of_val(data))
-}
-
-/// One rank of a job. All ranks make the same calls in the same order, and each call blocks.
+/// This process's place in a team, whose ranks make the same calls in the same order.
+///
+/// The first communicator holds the whole job, and others are [split](Self::split) from it. Different
+/// communicators may be used at once, by different threads. Dropping one waits for no other rank, and the job
+/// ends with the last communicator or request.
+///
+/// A call with a wrong argument gives [`Error::Invalid`] and has no effect. After any other error, every call
+/// on the communicator fails.
 ///
 /// ```
 /// use tiercoll::{Communicator, Op, Settings, UniqueId};
@@ -47,8 +56,8 @@ fn writable<T: Pod>(data: &mut [T]) -> Span {
 /// let ranks = [0, 1].map(|rank| {
 ///     let settings = settings.clone();
 ///     std::thread::spawn(move || {
-///         let mut values = [1.5 + rank as f64];
-///         Communicator::join_with(settings, &id, rank, 2)?.allreduce(&mut values, Op::Sum).map(|()| values)
+///         let (mut world, mut values) = (Communicator::join_with(settings, &id, rank, 2)?, [1.5 + rank as f64]);
+///         world.allreduce_in_place(&mut values, Op::Sum).map(|()| values)
 ///     })
 /// });
 /// for rank in ranks {
@@ -57,104 +66,129 @@ fn writable<T: Pod>(data: &mut [T]) -> Span {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Communicator {
-    team: Team,
+    member: Arc<Member>,
+    /// Copies of what every call needs, which spare it a chain of loads.
+    rank: usize,
+    ranks: usize,
+    birth: Birth,
+    /// The blocks of the latest blocking call, kept for their memory.
+    lists: Lists,
 }
 
 impl Communicator {
-    /// Joins the job of `id` as `rank` of `ranks`, under the settings of the environment, and waits for the rest.
-    pub fn join(id: &UniqueId, rank: usize, ranks: usize) -> Result<Self> {
-        Self::join_with(Settings::from_env().map_err(Error::Failed)?, id, rank, ranks)
+    /// Joins the job that started this process, through PMIx, PMI-2 or `TIERCOLL_UNIQUE_ID`, or else makes a job
+    /// of one. Like every way to join, it waits for the other ranks, and gives the communicator of all.
+    pub fn init() -> Result<Self> {
+        let settings = settings()?;
+        Self::launch(Launch::from_environment(&settings)?, settings)
     }
 
-    /// Like [`join`](Self::join), under `settings`.
+    /// Joins the job of `id` as `rank` of `ranks`.
+    pub fn join(id: &UniqueId, rank: usize, ranks: usize) -> Result<Self> {
+        Self::join_with(settings()?, id, rank, ranks)
+    }
+
+    /// Like [`join`](Self::join), under `settings` instead of those of the environment.
     pub fn join_with(settings: Settings, id: &UniqueId, rank: usize, ranks: usize) -> Result<Self> {
-        let context = Context::new(Settings { rank: Some(rank), ..settings }, None);
-        let team = Job::join(&context, id, rank, ranks).and_then(|job| {
-            Team::join(&context, &job).map_err(|reason| Error::Failed(job.failure().unwrap_or(reason.into())))
-        });
-        team.map(|team| Self { team }).inspect_err(|_| context.shut_down())
+        Self::launch(Launch::from_id(id, rank, ranks)?, settings)
+    }
+
+    /// Makes a job of the `ranks` processes that `allgather` reaches, such as those of an MPI communicator.
+    ///
+    /// `allgather(mine, all)` fills `all` with every rank's equally long `mine`, in rank order.
+    pub fn join_by_allgather<E: Display>(
+        rank: usize,
+        ranks: usize,
+        allgather: impl FnMut(&[u8], &mut [u8]) -> std::result::Result<(), E>,
+    ) -> Result<Self> {
+        let settings = settings()?;
+        Self::launch(Launch::from_allgather(&settings, rank, ranks, allgather)?, settings)
+    }
+
+    /// Joins the job of `launch`, under `settings` instead of those of the environment.
+    pub fn launch(launch: Launch, settings: Settings) -> Result<Self> {
+        let Launch { rank, ranks, .. } = launch;
+        let job = Arc::new(Job::new(Context::new(Settings { rank: Some(rank), ..settings }, None)));
+        Ok(Self::new(Member::new(launch.join(&job.context)?, job, (0..ranks as u32).collect())))
+    }
+
+    fn new(member: Member) -> Self {
+        let (rank, ranks, birth) = (member.team.rank(), member.team.shape().ranks, member.job.birth);
+        Self { member: Arc::new(member), rank, ranks, birth, lists: Lists::default() }
     }
 
     /// This process's rank.
+    #[inline]
     pub fn rank(&self) -> usize {
-        self.team.rank()
+        self.rank
     }
 
     /// The number of ranks.
-    pub fn ranks(&self) -> usize {
-        self.team.shape().ranks
-    }
-
-    /// Its settings, report and networks.
-    pub fn context(&self) -> &Arc<Context> {
-        self.team.context()
-    }
-
-    /// Returns once every rank has called it.
-    pub fn barrier(&mut self) -> Result {
-        self.run(Call::new(Collective::Barrier, 0, 1, Span::EMPTY, Span::EMPTY), Reduction::None)
-    }
-
-    /// Gives every rank the `data` of `root`.
-    pub fn broadcast<T: Pod>(&mut self, data: &mut [T], root: usize) -> Result {
-        if root >= self.ranks() {
-            return Err(Error::Failed(format!("the root is {root}, but there are {} ranks", self.ranks())));
-        }
-        let data = writable(data);
-        self.run(Call::new(Collective::Bcast, root, 1, data, data), Reduction::None)
-    }
-
-    /// Combines the ranks' `data`, element by element, and leaves the result in it.
-    pub fn allreduce<T: Number>(&mut self, data: &mut [T], op: Op) -> Result {
-        let reduction = Reduction::predefined(T::ELEMENT, op)
-            .ok_or_else(|| Error::Failed(format!("{op} is not defined on {}", T::ELEMENT)))?;
-        let data = writable(data);
-        self.run(Call::new(Collective::Allreduce, 0, size_of::<T>(), data, data), reduction)
-    }
-
-    /// Fills `all` with every rank's `mine`, in rank order.
-    pub fn allgather<T: Pod>(&mut self, mine: &[T], all: &mut [T]) -> Result {
-        let (ranks, each, room) = (self.ranks(), mine.len(), all.len());
-        if each.checked_mul(ranks) != Some(room) {
-            return Err(Error::Failed(format!(
-                "{ranks} ranks give {each} elements each, but there is room for {room}"
-            )));
-        }
-        let first = writable(all).part(0, size_of_val(mine));
-        self.run(Call::new(Collective::Allgather, 0, 1, readable(mine), first), Reduction::None)
-    }
-
-    /// Sends block `r` of `send` to rank `r`, and receives that rank's into block `r` of `receive`.
-    pub fn alltoall<T: Pod>(&mut self, send: &[T], receive: &mut [T]) -> Result {
-        let (ranks, sent, room) = (self.ranks(), send.len(), receive.len());
-        if sent != room || !sent.is_multiple_of(ranks) {
-            return Err(Error::Failed(format!(
-                "{sent} and {room} elements are not {ranks} equal blocks each"
-            )));
-        }
-        let first = |all: Span| all.part(0, all.len() / ranks);
-        self.run(
-            Call::new(Collective::Alltoall, 0, 1, first(readable(send)), first(writable(receive))),
-            Reduction::None,
-        )
-    }
-
-    /// Makes `call`, which the caller has built from slices that it has borrowed and checked.
     #[inline]
-    fn run(&mut self, call: Call, reduction: Reduction) -> Result {
-        let refuse = |reason| Error::Failed(format!("{} cannot run without MPI: {reason}", call.collective));
-        let plan = self.team.plan(&Query::new(&call, &reduction)).map_err(refuse)?;
-        // SAFETY: the slices outlive the call, and `&mut self` keeps other threads off the team.
-        unsafe { self.team.run(plan, &call, reduction) }
+    pub fn ranks(&self) -> usize {
+        self.ranks
+    }
+
+    /// The job's settings, report and networks, which all its communicators share.
+    pub fn context(&self) -> &Arc<Context> {
+        &self.member.job.context
+    }
+
+    /// The engine's team. It takes no call once the communicator is gone: [`dup`](Self::dup) gives one to keep.
+    #[inline]
+    pub fn team(&self) -> &Team {
+        &self.member.team
+    }
+
+    /// Fails in a child that has been forked since the job was joined, where no call can work.
+    #[inline]
+    pub fn check_process(&self) -> Result {
+        self.birth.check()
+    }
+
+    /// Makes a blocking call, after the non-blocking ones that were started before it, and gives its buffers back.
+    #[inline(always)]
+    pub fn run<B>(&mut self, mut call: call::Description<'_, B>) -> Result<B> {
+        // SAFETY: the description holds the buffers until the call has ended.
+        unsafe { self.run_raw(&call.arguments.on((call.view)(&mut call.buffers))) }.map(|()| call.buffers)
+    }
+
+    /// Like [`run`](Self::run), on addresses.
+    ///
+    /// # Safety
+    /// The buffers are as long as `arguments` says, and nothing else writes to them or reads the receiving one.
+    #[inline(always)]
+    pub unsafe fn run_raw(&mut self, arguments: &Arguments) -> Result {
+        self.birth.check()?;
+        let checked = arguments.check(self.rank, self.ranks, &mut self.lists)?;
+        let reduction = arguments.reduction()?;
+        // SAFETY: the caller's promise, and `&mut self` keeps other threads off the team.
+        unsafe { run_checked(&self.member, &checked.call(&self.lists), reduction) }
+    }
+
+    /// Gives up on the communicator. Its calls under way and all later ones fail with `why`, here and on the
+    /// ranks that wait for this one.
+    pub fn abort(&mut self, why: &str) {
+        if self.birth.check().is_ok() {
+            // SAFETY: `&mut self` keeps other threads from making calls.
+            unsafe { self.team().abort(&format!("rank {} aborted: {why}", self.rank)) }
+        }
     }
 }
 
-impl Drop for Communicator {
-    /// Waits until the other ranks' hosts have what was sent to them, but not for those ranks.
-    fn drop(&mut self) {
-        if self.rank() == 0 {
-            self.context().report.deliver();
-        }
-        self.context().shut_down();
+fn settings() -> Result<Settings> {
+    Settings::from_env().map_err(Error::Failed)
+}
+
+/// [`Team::run`], with its safety rules. It is neither generic nor inlined, so no caller compiles the engine again.
+#[inline(never)]
+unsafe fn run_checked(member: &Member, call: &Call, reduction: Reduction) -> Result {
+    // SAFETY: the caller's promises.
+    AbortOnPanic::around(|| unsafe { member.team.run(member.plan(call, &reduction), call, reduction) })
+}
+
+impl fmt::Debug for Communicator {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "Communicator(rank {} of {})", self.rank, self.ranks)
     }
 }

@@ -83,7 +83,7 @@ impl Gpu {
         let leaves = |rule: &Rule| {
             rule.is_for_devices() && rule.plan.is_none() && rule.limits_anywhere(&roster.shape).is_some()
         };
-        if any && roster.settings.rules.iter().any(leaves) {
+        if any && context.host.is_some() && roster.settings.rules.iter().any(leaves) {
             return Err("a rule leaves GPU buffers to the host, and a rank has CUDA loaded");
         }
         let watchful = !context.settings.host_buffers_only && (any || context.host.is_none() && *EQUIPPED);

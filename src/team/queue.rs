@@ -12,7 +12,7 @@ use std::thread::{self, JoinHandle, Thread};
 use std::time::Duration;
 
 use crossbeam_queue::{ArrayQueue, SegQueue};
-use tiercoll_algorithms::{Call, Plan, Result};
+use tiercoll_algorithms::{Call, Plan, Result, Signature};
 
 use super::{State, Team};
 use crate::shm::TEAMS;
@@ -21,6 +21,8 @@ use crate::{Context, Reduction};
 
 /// How long the progress thread leaves the core to the program between its turns.
 const NAP: Duration = Duration::from_micros(20);
+/// More steps than a rank runs ahead of one that has left.
+const PAST_EVERY_CALL: usize = 1 << 36;
 
 /// A non-blocking call, which owns or outlives all that it refers to.
 pub trait Operation: Send + Sync {
@@ -52,6 +54,8 @@ pub(super) struct Queue {
     outcome: Cell<Option<Result>>,
     /// Whether its jobs are to fail instead of waiting.
     abandoned: AtomicBool,
+    /// What they fail with, if the program has said.
+    excuse: OnceLock<String>,
     /// Runs one job after another, so that its memory is allocated once. It borrows the team that owns it.
     worker: RefCell<Option<Pin<Box<dyn Future<Output = ()>>>>>,
 }
@@ -68,7 +72,37 @@ impl Team {
     /// buffers are no longer touched. A call on a CUDA stream is waited for instead.
     pub fn abandon(&self) {
         self.0.queue.abandoned.store(true, Relaxed);
+        self.drain();
+    }
+
+    /// Waits until no non-blocking call is under way.
+    pub(crate) fn drain(&self) {
         self.context().wait_until(|| if self.0.queue.is_empty() { Poll::Ready(()) } else { Poll::Pending });
+    }
+
+    /// Fails the calls under way and all later ones with `why`, here and at the peers that wait for this rank.
+    ///
+    /// # Safety
+    /// No other thread is in [`run`](Self::run) or [`start`](Self::start) on this team.
+    pub(crate) unsafe fn abort(&self, why: &str) {
+        self.0.queue.excuse.get_or_init(|| why.into());
+        self.abandon();
+        self.0.fail(crate::Error::Failed(why.into()));
+    }
+
+    /// Leaves the team while the process lives on. To its node's ranks this one is then past every call, so one
+    /// that waits for it gets an error. All ranks must leave this way, or their slots are not used again.
+    ///
+    /// # Safety
+    /// No other handle makes a call on this team, now or later.
+    pub(crate) unsafe fn depart(self) {
+        self.abandon();
+        if let (Some(board), None) = (&self.0.board, self.0.failure.get()) {
+            board.reserve(PAST_EVERY_CALL);
+            board.leave();
+            board.enter(Signature::default());
+            board.leave();
+        }
     }
 
     /// Starts a non-blocking call, which may complete before this returns.
@@ -114,8 +148,9 @@ impl State {
         let on_stream = || self.queue.current.borrow().as_ref().is_some_and(|job| job.1.gate().is_some());
         (self.queue.abandoned.load(Relaxed) && !on_stream()).then(|| {
             // This stops the transfers, so the job's future may go.
+            let usual = || format!("rank {} abandoned a call", self.roster.rank);
             let error =
-                self.fail(crate::Error::Failed(format!("rank {} abandoned a call", self.roster.rank)));
+                self.fail(crate::Error::Failed(self.queue.excuse.get().cloned().unwrap_or_else(usual)));
             self.queue.worker.take();
             Err(error)
         })

@@ -102,7 +102,7 @@ pub fn sum_until_error(mut job: Communicator, count: usize) {
     let mut words = vec![0; count];
     for round in 1u64.. {
         words.fill(round);
-        if let Err(error) = job.allreduce(&mut words, tiercoll::Op::Sum) {
+        if let Err(error) = job.allreduce_in_place(&mut words, tiercoll::Op::Sum) {
             return say(error);
         }
         assert!(words.iter().all(|&word| word == round * job.ranks() as u64));

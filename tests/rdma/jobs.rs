@@ -56,7 +56,7 @@ fn a_low_limit_on_one_rank_makes_all_use_tcp() {
     limit_locked_memory(64 << 10);
     for mut rank in start(&[0, 1], &[REPORT], |mut job| {
         let mut words = vec![1u32; 1 << 16];
-        job.allreduce(&mut words, Op::Sum).unwrap();
+        job.allreduce_in_place(&mut words, Op::Sum).unwrap();
         assert!(words.iter().all(|&word| word == 2));
         say_report(&job);
     }) {
