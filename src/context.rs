@@ -10,6 +10,7 @@ use crate::scratch::Spares;
 use crate::settings::warn_of_unknown_variables;
 use crate::shm::SharedMemory;
 use crate::status::Watchdog;
+use crate::symmetric::Heap;
 use crate::team::{Accord, Requests, Rosters};
 use crate::transport::{Network, Networks};
 use crate::wait::Crowding;
@@ -39,6 +40,7 @@ pub struct Context {
     pub(crate) rosters: Rosters,
     pub(crate) requests: Requests,
     pub(crate) spares: Spares,
+    pub(crate) symmetric: Heap,
     pub(crate) crowding: Crowding,
     watchdog: Watchdog,
 }
@@ -76,6 +78,7 @@ impl Context {
             rosters: Rosters::default(),
             requests: Requests::default(),
             spares: Spares::default(),
+            symmetric: Heap::default(),
             crowding: Crowding::default(),
         });
         if context.settings.progress_thread {
@@ -99,6 +102,7 @@ impl Context {
     pub fn shut_down(&self) {
         self.stop_progress_thread();
         self.watchdog.stop();
+        self.take_leave();
         self.networks().for_each(Network::shut_down);
         self.trees.shut_down();
     }

@@ -21,6 +21,7 @@ pub mod rules;
 pub mod settings;
 pub mod shm;
 pub mod status;
+pub mod symmetric;
 pub mod text;
 pub mod topology;
 pub mod transport;

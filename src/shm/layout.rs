@@ -53,6 +53,8 @@ pub struct Header {
     pub slots: AtomicU32,
     /// Whether the owner has a watchdog.
     pub watched: AtomicBool,
+    /// 1 once the owner has shut down on purpose.
+    pub departed: Signal,
 }
 
 /// One post. It fills two cache lines, since processors fetch lines in pairs; 40 bytes of payload share the first.
@@ -90,6 +92,9 @@ pub struct Slot {
     pub released: Apart<Signal>,
     pub status: Apart<Status>,
     pub notice: Apart<Notice>,
+    /// 1 while the owner touches its peers' buffers, and 1 once they must leave its own alone.
+    pub accessing: Apart<Signal>,
+    pub recalled: Apart<Signal>,
     /// After the lines above, so that a peer's prefetcher, which runs ahead of its reads, leaves them alone.
     pub cells: [Cell; WINDOW],
     pub medium: Apart<UnsafeCell<[[u8; MEDIUM]; WINDOW]>>,

@@ -3,6 +3,7 @@
 //! Each process owns one sparse, nameless segment, which only it writes and its peers map read-only.
 //! A team takes one slot of it for its cells, and borrows a lane while it moves large payloads.
 
+mod access;
 mod board;
 mod copy;
 mod layout;

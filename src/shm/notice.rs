@@ -133,6 +133,11 @@ impl Pool {
         header.watched.store(watched, Relaxed);
     }
 
+    /// Tells them that the owner ends on purpose.
+    pub fn take_leave(&self) {
+        self.segment.mapping.header().departed.raise(1);
+    }
+
     /// What others would read in this process's segment.
     pub fn owner(&self) -> Owner {
         Owner::of(&self.segment.mapping)

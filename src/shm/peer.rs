@@ -69,6 +69,11 @@ impl Peer {
         self.address.process
     }
 
+    /// Whether the process has shut tiercoll down on purpose.
+    pub(crate) fn has_taken_leave(&self) -> bool {
+        self.mapping.header().departed.value() != 0
+    }
+
     /// Whether the process has ended, even if its parent has not yet collected it.
     pub(crate) fn has_ended(&self) -> bool {
         match fs::read(format!("/proc/{}/stat", self.address.process)) {

@@ -127,7 +127,7 @@ struct Slots {
 
 /// This process's segment, and who has which part of it.
 pub struct Pool {
-    pub(super) segment: Segment,
+    pub segment: Segment,
     slots: Mutex<Slots>,
     lanes: Mutex<Vec<Option<Arc<Ledger>>>>,
     /// Whether more than the resident lanes hold memory.

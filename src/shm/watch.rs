@@ -34,6 +34,14 @@ impl SharedBoard {
         let written =
             status.failure.iter().zip(why.bytes()).map(|(cell, byte)| cell.store(byte, Relaxed)).count();
         status.failed.raise(written.max(1) as u64);
+        self.recall();
+    }
+
+    /// Why `member` has given up on the team.
+    pub fn failure_of(&self, member: usize) -> String {
+        let status = &self.ledger.members[member].slot().status.0;
+        let why = status.failure.iter().take(status.failed.value() as usize);
+        String::from_utf8_lossy(&why.map(|byte| byte.load(Relaxed)).collect::<Vec<_>>()).into()
     }
 
     /// The team's rank of `member`.
@@ -59,7 +67,7 @@ impl SharedBoard {
     /// Why `member` will do no more in this call, if so. It counts only if what was awaited is still missing
     /// afterwards.
     pub fn diagnose(&self, member: usize, ours: Signature) -> Option<Error> {
-        let (pulse, member) = (&self.pulses[member], &self.ledger.members[member]);
+        let (number, pulse, member) = (member, &self.pulses[member], &self.ledger.members[member]);
         let (status, peer) = (&member.slot().status.0, member.rank);
 
         let entered = status.entered.value();
@@ -69,9 +77,8 @@ impl SharedBoard {
         if steady && member.step(entered) == self.start.get() && theirs != ours {
             return Some(Error::Mismatch { peer, ours, theirs });
         }
-        if let failed @ 1.. = status.failed.value() as usize {
-            let why: Vec<u8> = status.failure.iter().take(failed).map(|byte| byte.load(Relaxed)).collect();
-            return Some(Error::Failed(String::from_utf8_lossy(&why).into()));
+        if status.failed.value() != 0 {
+            return Some(Error::Failed(self.failure_of(number)));
         }
         if self.start.get().precedes(member.step(entered)) {
             return Some(Error::Failed(format!(

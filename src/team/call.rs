@@ -7,6 +7,7 @@ use tiercoll_algorithms::{
 };
 
 use super::State;
+use super::mapped::SHARE;
 use crate::executor::Executor;
 use crate::gpu::Work;
 use crate::report::Kind;
@@ -19,11 +20,21 @@ impl State {
     #[inline(always)]
     pub(super) fn execute_plain(&self, plan: &Plan, call: &Call, reduction: &Reduction) -> Result<bool> {
         let Some(board) = &self.board else { return Ok(false) };
-        if !self.is_plain.get() || !self.queue.is_empty() || is_void(call) || overlaps(call) {
+        if !self.is_plain.get() || !self.queue.is_empty() || overlaps(call) {
             return Ok(false);
         }
         if self.gpu.as_ref().is_some_and(|gpu| !gpu.is_dormant()) {
             return Ok(false);
+        }
+        // One comparison takes a small call past both.
+        if !(1..SHARE).contains(&call.bytes) {
+            if is_void(call) {
+                return Ok(false);
+            } else if call.bytes != 0
+                && let Some(outcome) = self.try_mapped_blocking(board, plan, call, reduction)
+            {
+                return self.conclude(board, plan, call, outcome);
+            }
         }
         let signature = Signature::new(call, reduction.code());
         board.enter(signature);
@@ -83,7 +94,12 @@ impl State {
         };
         loop {
             board.enter(signature);
-            let outcome = plan.run(&executor, working).await;
+            let mapped =
+                if call.bytes < SHARE { Ok(false) } else { self.try_mapped(&executor, plan, working).await };
+            let outcome = match mapped {
+                Ok(false) => plan.run(&executor, working).await,
+                ended => ended.map(drop),
+            };
             if outcome.is_ok() && matches!(call.collective, ReduceScatter | ReduceScatterBlock) {
                 executor.copy(call.output(), working.output());
             }
@@ -141,6 +157,7 @@ impl State {
     /// The report's row for the latest call.
     pub(super) fn kind(&self, plan: &Plan, call: &Call) -> Kind {
         let kind = Kind::served(call.collective, plan.algorithm, self.transport_of(plan));
+        let kind = Kind { algorithm: self.mapped_name(call).unwrap_or(kind.algorithm), ..kind };
         let way = self.gpu.as_ref().and_then(|gpu| gpu.way.get());
         way.map_or(kind, |(algorithm, transport)| Kind { algorithm, transport, ..kind })
     }

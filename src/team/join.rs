@@ -167,6 +167,7 @@ impl Team {
             context: context.clone(),
             is_plain: (channel.is_none() && !roster.settings.report_times).into(),
             is_uncounted: false.into(),
+            was_mapped: false.into(),
             roster,
             board,
             transport: channel

@@ -3,6 +3,7 @@
 mod accord;
 mod call;
 mod join;
+mod mapped;
 mod queue;
 mod roster;
 #[cfg(test)]
@@ -49,6 +50,8 @@ pub(crate) struct State {
     failure: OnceCell<String>,
     /// Whether the call under way is the engine's own, or a part of another.
     is_uncounted: Cell<bool>,
+    /// Whether the latest large call ran on the ranks' symmetric buffers.
+    was_mapped: Cell<bool>,
     queue: queue::Queue,
     /// Absent unless a member may have buffers on a GPU.
     pub gpu: Option<Box<Gpu>>,

@@ -242,6 +242,7 @@ impl Context {
             requests.advance(true);
         }
         self.networks().for_each(Network::progress);
+        self.symmetric.serve();
         while self.settings.progress_thread
             && let Some((operation, outcome)) = requests.ended.pop()
         {
@@ -266,8 +267,10 @@ impl Context {
         let drive = move || {
             while !context.requests.stopping.load(Relaxed) {
                 context.requests.advance(may_call_host);
+                context.symmetric.serve();
                 // A team whose turn another thread holds comes back without a wake-up, so the sleep has an end.
-                thread::park_timeout(if context.requests.active.is_empty() { 500 * NAP } else { NAP });
+                let is_idle = context.requests.active.is_empty() && !context.symmetric.is_exposed();
+                thread::park_timeout(if is_idle { 500 * NAP } else { NAP });
             }
         };
         match thread::Builder::new().name("tiercoll-progress".into()).spawn(drive) {

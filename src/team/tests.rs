@@ -26,6 +26,17 @@ pub(crate) fn check(
     in_place: bool,
     [send, recv]: &mut [Vec<u64>; 2],
 ) {
+    check_in(team, collective, count, in_place, [send, recv]);
+}
+
+/// Like [`check`], on any two buffers.
+pub(crate) fn check_in(
+    team: &Team,
+    collective: Collective,
+    count: usize,
+    in_place: bool,
+    [send, recv]: [&mut [u64]; 2],
+) {
     let (me, ranks) = (team.rank(), team.shape().ranks);
     let root = if collective.is_rooted() { count % ranks } else { 0 };
     let (send, recv) = (&mut send[..count * ranks], &mut recv[..count * ranks]);

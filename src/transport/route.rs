@@ -73,8 +73,8 @@ struct Card {
 /// One of our networks, and where on it a team's ranks are.
 #[derive(Clone)]
 pub(crate) struct Route {
-    pub(super) network: Arc<Network>,
-    pub(super) addresses: Arc<[Address]>,
+    pub network: Arc<Network>,
+    pub addresses: Arc<[Address]>,
     /// Each rank's number in the job, for messages.
     pub(super) numbers: Arc<[u32]>,
 }

@@ -13,6 +13,7 @@ pub mod fetching;
 pub mod flat;
 pub mod funnel;
 pub mod grid;
+pub mod mapped;
 pub mod packed;
 pub mod pairwise;
 pub mod ring;

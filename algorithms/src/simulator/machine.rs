@@ -18,7 +18,8 @@ pub struct Machine {
     pub costs: Costs,
     /// Whether the team has agreed that cross-memory attach works.
     pub single_copy: bool,
-    /// A rank whose every [`fetch`](crate::Board::fetch) is refused all the same.
+    /// A rank whose every [`fetch`](crate::Board::fetch) is refused all the same, and whose buffers are not fit
+    /// for [`mapped`](crate::node::mapped).
     pub refuses: Option<usize>,
     /// The most waits and moves of a run of bytes before a simulation gives up, which bounds its time.
     pub budget: u64,

@@ -24,6 +24,8 @@ pub(super) enum Place {
     Private { call: usize, index: usize },
     /// Cell `index` of a member, as of its claim of this number, modulo 2¹⁸.
     Cell { member: usize, index: usize, claim: usize },
+    /// A private buffer of another member, as it is mapped here.
+    Mapped { member: usize, call: usize, index: usize },
 }
 
 impl Place {
@@ -34,11 +36,14 @@ impl Place {
         let address = match self {
             Self::Private { call, index } => 1 << 61 | (call % Self::CALLS) << 58 | index << PRIVATE_BITS,
             Self::Cell { member, index, claim } => 1 << 62 | member << 44 | index << 38 | claim << CELL_BITS,
+            Self::Mapped { member, call, index } => {
+                3 << 61 | call << 58 | member << 44 | index << PRIVATE_BITS
+            }
         };
         Span::new(address, len)
     }
 
-    fn of(span: Span) -> Checked<(Self, Range<usize>)> {
+    pub fn of(span: Span) -> Checked<(Self, Range<usize>)> {
         let field = |shift: u32, bits: u32| span.address() >> shift & ((1 << bits) - 1);
         let (place, start) = match field(61, 3) {
             1 => {
@@ -47,6 +52,10 @@ impl Place {
             2 => {
                 let claim = field(CELL_BITS, 18);
                 (Self::Cell { member: field(44, 17), index: field(38, 6), claim }, field(0, CELL_BITS))
+            }
+            3 => {
+                let (member, index) = (field(44, 14), field(PRIVATE_BITS, 4));
+                (Self::Mapped { member, call: field(58, 3), index }, field(0, PRIVATE_BITS))
             }
             _ => return Err(format!("uses {span:?}, which is in no buffer")),
         };
@@ -140,6 +149,9 @@ impl World<'_> {
         let buffer = match place {
             Place::Private { call, index } => &self.private(rank, call, index)?.0,
             Place::Cell { member, index, claim } => self.readable_cell(rank, member, index, claim)?,
+            Place::Mapped { .. } => {
+                return self.behind(rank, span).and_then(|(owner, span)| self.read(owner, span));
+            }
         };
         inside(buffer, &range)?;
         let runs = buffer.read(&range);
@@ -163,6 +175,9 @@ impl World<'_> {
                 (_, false) => return Err("writes to a buffer that the call may only read".into()),
             },
             Place::Cell { member, index, claim } => self.writable_cell(rank, member, index, claim)?,
+            Place::Mapped { .. } => {
+                return self.behind(rank, span).and_then(|(owner, span)| self.write(owner, span, runs));
+            }
         };
         inside(buffer, &range)?;
         buffer.write(range.start, runs);
@@ -184,13 +199,17 @@ impl World<'_> {
         done
     }
 
-    /// Charges `rank` for one pass at `speed` over `sources`, which are equally long.
-    fn work(&mut self, rank: usize, sources: &[Span], speed: f64) {
-        let mut done = self.ranks[rank].clock + sources[0].len().next_multiple_of(LINE) as f64 / speed;
-        for &source in sources.iter().filter(|source| !source.is_empty()) {
-            if let Ok((Place::Cell { member, index, .. }, range)) = Place::of(source) {
-                done = done.max(self.pull_post(rank, member, index, range));
-            }
+    /// Charges `rank` for one pass at `speed` over `spans`, which are equally long.
+    fn work(&mut self, rank: usize, spans: &[Span], speed: f64) {
+        let mut done = self.ranks[rank].clock + spans[0].len().next_multiple_of(LINE) as f64 / speed;
+        for &span in spans.iter().filter(|span| !span.is_empty()) {
+            done = done.max(match Place::of(span) {
+                Ok((Place::Cell { member, index, .. }, range)) => self.pull_post(rank, member, index, range),
+                Ok((Place::Mapped { member, .. }, range)) => {
+                    self.pull(rank, self.machine.neighbours(rank)[member] as usize, range.len())
+                }
+                _ => 0.0,
+            });
         }
         self.advance(rank, done);
     }
@@ -203,7 +222,7 @@ impl Memory for Simulated<'_> {
             if to != from {
                 let runs = world.read(rank, from)?;
                 world.write(rank, to, &runs)?;
-                world.work(rank, &[from], world.machine.costs.copy);
+                world.work(rank, &[from, to], world.machine.costs.copy);
             }
             Ok(())
         })
@@ -214,7 +233,7 @@ impl Memory for Simulated<'_> {
             paired(to, left).and(paired(to, right)).and(paired(left, right))?;
             let (lefts, rights) = (world.read(rank, left)?, world.read(rank, right)?);
             world.write(rank, to, &content::reduce(&lefts, &rights, world.ranks[rank].element)?)?;
-            world.work(rank, &[left, right], world.machine.costs.reduce);
+            world.work(rank, &[left, right, to], world.machine.costs.reduce);
             Ok(())
         })
     }

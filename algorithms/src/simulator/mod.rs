@@ -21,6 +21,7 @@ mod content;
 mod costs;
 mod link;
 mod machine;
+mod mappings;
 mod memory;
 mod offload;
 mod world;

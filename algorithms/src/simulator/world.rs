@@ -39,6 +39,8 @@ pub(super) struct Process {
     pub memory: Private,
     pub member: Member,
     pub transfers: usize,
+    /// Whether it may use other members' buffers.
+    pub is_accessing: bool,
     /// What it found missing when it was last polled.
     pub waits: Vec<Wait>,
     /// Whether the agenda holds a poll of it.

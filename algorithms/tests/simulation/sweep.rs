@@ -3,8 +3,9 @@
 //! `SWEEP=flat,tree` runs only the algorithms named, and `SWEEP_PASSES=20` draws twenty times the cases.
 
 use fastrand::Rng;
-use tiercoll_algorithms::simulator::{Case, Failure, Machine, Schedule, check_calls};
-use tiercoll_algorithms::{Algorithm, Collective, Location, Parameters, Plan, SLOT, WINDOW};
+use tiercoll_algorithms::node::mapped;
+use tiercoll_algorithms::simulator::{Case, Failure, Machine, Schedule, check_calls, check_with};
+use tiercoll_algorithms::{Algorithm, Collective, Error, Location, Order, Parameters, Plan, SLOT, WINDOW};
 
 const MOST_RANKS: usize = 33;
 /// The calls that one team makes back to back.
@@ -177,6 +178,26 @@ fn any_algorithm_can_follow_any_other_on_one_team() {
             };
             let calls: Vec<_> = (0..12).filter_map(call).collect();
             run(random, &machine, &calls).unwrap_or_else(|failure| panic!("{failure}"));
+        }
+    }
+}
+
+/// It has no rule of its own, since it runs ahead of every plan. Here a call that it leaves counts as refused.
+#[test]
+fn mapped_is_a_left_fold_on_symmetric_buffers_and_leaves_any_other_call_untouched() {
+    for (ranks, pass) in (2..=MOST_RANKS).flat_map(|ranks| (0..passes()).map(move |pass| (ranks, pass))) {
+        let random = &mut Rng::with_seed(pass << 8 | ranks as u64);
+        for &collective in mapped::COLLECTIVES.iter().cycle().take(if ranks < 10 { 54 } else { 9 }) {
+            let machine = layouts(random, ranks).swap_remove(0);
+            let case = |_| (draw(random, &machine, Algorithm::Serial, collective).1, Order::LeftFold);
+            let cases: Vec<_> = (0..CALLS).map(case).collect();
+            let schedule = Schedule::Shuffled(random.u64(..));
+            let outcome = check_with(&machine, schedule, &cases, async |rank, _, call| {
+                mapped::run(rank, rank, call).await?.then_some(()).ok_or(Error::Refused)
+            });
+            let outcome =
+                outcome.unwrap_or_else(|failure| panic!("{failure}\n{schedule:?}, {ranks}: {cases:?}"));
+            assert!(outcome.refused == 0 || machine.refuses.is_some(), "refused for no reason: {cases:?}");
         }
     }
 }

@@ -56,6 +56,11 @@ impl Matching {
         self.losses.settled.contains_key(&peer) || self.losses.recent.iter().any(|loss| loss.0 == peer)
     }
 
+    /// The loss of `peer`, once it is settled.
+    pub fn check(&self, peer: Identity) -> Result<(), Failure> {
+        self.losses.check(peer)
+    }
+
     /// Notes that `peer` is out of reach. The first reason stands.
     pub fn lose(&mut self, peer: Identity, why: String) {
         if !self.is_lost(peer) {

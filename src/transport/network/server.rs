@@ -3,12 +3,20 @@
 use std::task::Poll;
 
 use super::Network;
-use crate::transport::{Carried, Failure, Identity, Ticket};
+use crate::transport::{Address, Carried, Failure, Identity, Ticket};
 
 impl Network {
     /// Like [`test`](Self::test), but it advances nothing.
     pub fn collect(&self, ticket: Ticket) -> Poll<Result<Carried, Failure>> {
         self.shared.lock().matching.collect(ticket)
+    }
+
+    /// Connects to `peer` if need be, so as to learn of its end, and says whether it is known to be lost.
+    pub fn watch(&self, peer: &Address) -> Result<(), Failure> {
+        let mut wires = self.shared.lock();
+        wires.reach(peer);
+        wires.settle();
+        wires.matching.check(peer.identity)
     }
 
     /// How many transfers have been collected or closed so far.
