@@ -2,7 +2,7 @@
 #   make demo        one MPI program with and without tiercoll, side by side
 #   make test        the Rust tests, then the whole-system tests on Debian's Open MPI
 #   make test-full   the tests that need root, further MPIs or long runs
-#   make bench       tiercoll against the other libraries; needs root
+#   make bench       tiercoll against the other libraries, into docs/performance.md; needs root
 #   make gpu-bundle  an archive that checks the GPU path on a machine with a GPU and PyTorch
 #   make lint        formatters, linters and the documentation build
 
@@ -12,7 +12,6 @@ OPEN_MPI := openmpi-bin libopenmpi-dev python3
 # `make FEATURES=` leaves the verbs transport out, and needs none of the packages for its bindings.
 FEATURES := tiercoll/verbs
 BINDINGS := cmake make pkg-config python3 libclang-dev libibverbs-dev libnl-3-dev libnl-route-3-dev
-CONTENDERS := ompi4+tiercoll floor ompi4 ompi5-ucc impi
 
 .PHONY: build demo test test-full bench gpu-bundle lint rust peers
 .NOTPARALLEL:
@@ -30,13 +29,14 @@ test: build $(VENV)/pytest
 	cargo test --workspace
 	$(VENV)/pytest -m 'not full' $(PYTEST_FLAGS)
 
-test-full: peers build $(VENV)/pytest
+test-full: peers build $(VENV)/pytest $(VENV)/charts
 	@$(APT) quantum-espresso quantum-espresso-data scalapack-mpi-test hpcc
 	cargo test -p tiercoll-algorithms --test scale -- --nocapture
 	$(VENV)/pytest -m full $(PYTEST_FLAGS)
 
-bench: peers build
-	bench/compare/compare $(CONTENDERS)
+bench: peers build $(VENV)/charts
+	bench/compare/suite all
+	$(VENV)/python bench/compare/page
 
 gpu-bundle: build
 	@$(APT) binutils
@@ -67,4 +67,8 @@ $(VENV)/pytest: tests/bed/requirements.txt
 	@$(APT) python3-venv
 	python3 -m venv target/venv
 	$(VENV)/pip install --quiet --disable-pip-version-check -r $<
+	@touch $@
+
+$(VENV)/charts: bench/compare/requirements.txt $(VENV)/pytest
+	$(VENV)/pip install --quiet --disable-pip-version-check --no-compile -r $<
 	@touch $@
