@@ -26,6 +26,7 @@ pub mod text;
 pub mod topology;
 pub mod transport;
 
+pub use api::{Buffer, Signals, Window};
 pub use api::{Communicator, IntoOperator, Layout, Number, OnStream, Persistent, Request, Scope, UserOp};
 pub use api::{call, elements, raw, scope};
 pub use bootstrap::UniqueId;
@@ -34,6 +35,7 @@ pub use reduction::{Combine, Reduction};
 pub use report::Reason;
 pub use rules::Query;
 pub use settings::Settings;
+pub use symmetric::{Comparison, Update};
 pub use team::{Bootstrap, Operation, Team};
 pub use tiercoll_algorithms::{Algorithm, Blocks, Call, Collective, Error, Plan, Result, Signature, Span};
 pub use tiercoll_kernels::{Element, Kernel, Op};

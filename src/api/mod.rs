@@ -15,6 +15,7 @@ mod request;
 mod scope;
 mod split;
 mod stream;
+mod symmetric;
 
 use std::fmt::{self, Display};
 use std::sync::Arc;
@@ -28,6 +29,7 @@ pub use operator::{IntoOperator, UserOp};
 pub use request::{Persistent, Request};
 pub use scope::{Scope, scope};
 pub use stream::OnStream;
+pub use symmetric::{Buffer, Signals, Window};
 
 use crate::bootstrap::{Launch, UniqueId};
 use crate::{Call, Context, Error, Reduction, Result, Settings, Team};
@@ -37,6 +39,7 @@ pub mod raw {
     pub use super::arguments::{Arguments, Length, Side};
     pub use super::flight::Flight;
     pub use super::operator::{Operator, SharedCombine};
+    pub use super::symmetric::Symmetric;
 }
 
 /// This process's place in a team, whose ranks make the same calls in the same order.

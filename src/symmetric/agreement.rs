@@ -146,6 +146,6 @@ impl Team {
         });
         let region = Arc::new(region);
         context.symmetric.add(&region);
-        Allocation { team: self.clone(), region, endpoint }
+        Allocation { context: context.clone(), roster: roster.clone(), region, endpoint }
     }
 }

@@ -26,8 +26,9 @@ use rustc_hash::FxHashMap;
 pub use signal::{Comparison, Update};
 pub(crate) use views::Views;
 
+use crate::team::Roster;
 use crate::transport::Network;
-use crate::{Context, Span, Team};
+use crate::{Context, Span};
 
 /// What other ranks may do to an allocation. All ranks ask for the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +45,9 @@ pub enum Kind {
 ///
 /// Dropping it is local and waits for no peer. The pages go once the node's other ranks have dropped theirs too.
 pub struct Allocation {
-    team: Team,
+    context: Arc<Context>,
+    /// The ranks of its team, which it does not keep.
+    roster: Arc<Roster>,
     region: Arc<Region>,
     /// Present if ranks on other nodes may put and get.
     endpoint: Option<Arc<Endpoint>>,
@@ -56,15 +59,15 @@ impl Allocation {
         self.region.span()
     }
 
-    /// The team that it was allocated on.
-    pub fn team(&self) -> &Team {
-        &self.team
+    /// The context that it belongs to, whose fence and quiet cover its puts.
+    pub fn context(&self) -> &Arc<Context> {
+        &self.context
     }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        let mut regions = self.team.context().symmetric.regions.write().unwrap();
+        let mut regions = self.context().symmetric.regions.write().unwrap();
         regions.by_address.remove(&self.span().address());
         regions.by_id.remove(&self.region.id);
     }

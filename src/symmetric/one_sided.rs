@@ -30,21 +30,21 @@ impl Allocation {
     /// The part of `rank`, or `None` if it is on another node.
     #[inline]
     fn part(&self, rank: usize) -> Result<Option<Span>> {
-        let roster = &self.team.state().roster;
+        let roster = &self.roster;
         if rank >= roster.shape.ranks {
-            return Err(Error::Failed(format!(
+            return Err(Error::Invalid(format!(
                 "there is no rank {rank} in a team of {}",
                 roster.shape.ranks
             )));
         } else if self.region.kind == Kind::Buffer {
-            return Err(Error::Failed("a symmetric buffer takes no puts, gets or signals".into()));
+            return Err(Error::Invalid("a symmetric buffer takes no puts, gets or signals".into()));
         }
         let is_near = roster.placement.node_of(rank) == roster.placement.node_of(roster.rank);
         Ok(is_near.then(|| self.region.parts[roster.placement.member_of(rank)].span))
     }
 
     pub(super) fn way_to(&self, rank: usize) -> Result<(&Endpoint, Target)> {
-        let roster = &self.team.state().roster;
+        let roster = &self.roster;
         let (endpoint, route) = self.endpoint.as_ref().zip(roster.route.as_ref()).ok_or_else(|| {
             Error::Failed("one-sided calls between nodes need tcp or verbs in TIERCOLL_TRANSPORTS".into())
         })?;
@@ -56,7 +56,7 @@ impl Allocation {
     fn request(&self, action: u32, offset: usize, len: usize) -> Result<Request> {
         let (allocation, size) = (self.region.id, self.span().len());
         within(self.span(), offset, len).ok_or_else(|| {
-            Error::Failed(format!(
+            Error::Invalid(format!(
                 "{len} bytes at offset {offset} are not within a symmetric allocation of {size}"
             ))
         })?;
@@ -72,7 +72,7 @@ impl Allocation {
         // SAFETY: the caller's promise, and `self` keeps the part mapped.
         unsafe { signal::at(part, offset) }.ok_or_else(|| {
             let size = part.len();
-            Error::Failed(format!(
+            Error::Invalid(format!(
                 "offset {offset} is not that of a signal: an aligned word within {size} bytes"
             ))
         })
@@ -98,7 +98,7 @@ impl Allocation {
     /// As for [`put`](Self::put).
     #[inline(never)]
     unsafe fn send(&self, rank: usize, request: Request, from: Span) -> Result {
-        let ((endpoint, target), context) = (self.way_to(rank)?, self.team.context());
+        let ((endpoint, target), context) = (self.way_to(rank)?, self.context());
         // SAFETY: the caller's promise.
         unsafe { endpoint.put(context, target, request, from) }.map_err(Error::Failed)
     }
@@ -112,7 +112,7 @@ impl Allocation {
         let Some(part) = self.part(rank)? else {
             let (endpoint, target) = self.way_to(rank)?;
             // SAFETY: the caller's promise.
-            return unsafe { endpoint.get(self.team.context(), target, request, to) }.map_err(Error::Failed);
+            return unsafe { endpoint.get(self.context(), target, request, to) }.map_err(Error::Failed);
         };
         // SAFETY: the caller's promise, and the request is within the part.
         unsafe { transfer(to, part.part(offset, to.len())) };
@@ -132,9 +132,8 @@ impl Allocation {
         (signals, signal): (&Self, usize),
         update: Update,
     ) -> Result {
-        let (ours, theirs) = (self.team.state(), signals.team.state());
-        if ours.roster.key != theirs.roster.key || !std::sync::Arc::ptr_eq(&ours.context, &theirs.context) {
-            return Err(Error::Failed(
+        if self.roster.key != signals.roster.key || !std::sync::Arc::ptr_eq(&self.context, &signals.context) {
+            return Err(Error::Invalid(
                 "the data and the signal were allocated on teams of different ranks".into(),
             ));
         }
@@ -164,7 +163,7 @@ impl Allocation {
     /// # Safety
     /// The word is used only as a signal meanwhile.
     pub unsafe fn signal_fetch(&self, offset: usize) -> Result<u64> {
-        self.team.context().progress();
+        self.context().progress();
         // SAFETY: the caller's promise.
         Ok(unsafe { self.word(self.span(), offset) }?.load(Acquire))
     }
@@ -183,9 +182,9 @@ impl Allocation {
         value: u64,
         sender: Option<usize>,
     ) -> Result<u64> {
-        self.part(sender.unwrap_or(self.team.rank()))?;
+        self.part(sender.unwrap_or(self.roster.rank))?;
         // SAFETY: the caller's promise.
-        let (word, context) = (unsafe { self.word(self.span(), offset) }?, self.team.context());
+        let (word, context) = (unsafe { self.word(self.span(), offset) }?, self.context());
         let look = || Some(word.load(Acquire)).filter(|&seen| comparison.holds(seen, value));
         let mut vigil = Vigil::new(self, sender);
         context.wait_until(|| {

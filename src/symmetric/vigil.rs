@@ -59,7 +59,7 @@ impl<'a> Vigil<'a> {
 
     #[cold]
     fn deliberate(&mut self) -> Option<String> {
-        let (endpoint, heap) = (self.signals.endpoint.as_deref(), &self.signals.team.context().symmetric);
+        let (endpoint, heap) = (self.signals.endpoint.as_deref(), &self.signals.context().symmetric);
         if !self.is_worried && self.looked.get_or_insert_with(Instant::now).elapsed() < PULSE {
             return None;
         }
@@ -79,7 +79,7 @@ impl<'a> Vigil<'a> {
 
     /// Why the signal cannot be counted on, and whether that is a death that this rank can vouch for.
     fn cause(&self) -> Option<(String, bool)> {
-        let roster = &self.signals.team.state().roster;
+        let roster = &self.signals.roster;
         let (me, ranks) = (roster.rank, roster.shape.ranks);
         if let Some(sender) = self.sender {
             return match self.fate(sender) {
@@ -105,7 +105,7 @@ impl<'a> Vigil<'a> {
     }
 
     fn fate(&self, rank: usize) -> Fate {
-        let roster = &self.signals.team.state().roster;
+        let roster = &self.signals.roster;
         if rank == roster.rank {
             return Fate::Alive;
         } else if is_near(roster, rank) {

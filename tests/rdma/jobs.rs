@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use job::{kill_and_hear, say, start, sum_until_error, wait_for_word};
 use rustix::process::{Resource, Rlimit, Signal, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
-use tiercoll::{Communicator, Op};
+use tiercoll::{Communicator, Comparison, Op, Update};
 
 /// Gives rank 1 a limit on locked memory, which binds root only once it has dropped a capability.
 fn limit_locked_memory(bytes: u64) {
@@ -112,4 +112,41 @@ fn a_link_that_goes_down_gives_an_error_that_names_the_device_and_the_peer() {
         assert!(error.starts_with("rank ") && error.contains("through rxe"), "{error}");
     }
     assert!(start.elapsed() < Duration::from_secs(10));
+}
+
+#[test]
+fn puts_gets_and_signals_keep_their_order_on_memory_that_is_registered_once() {
+    const LEN: usize = 40_000;
+    for mut rank in start(&[0, 1], &[], |mut job| {
+        let (window, signals) =
+            (job.allocate_window::<u64>(3 * LEN).unwrap(), job.allocate_signals(1).unwrap());
+        // From here on, rank 1 could register nothing more.
+        limit_locked_memory(0);
+        let peer = 1 - job.rank();
+        // SAFETY: the peer touches only the first third, and the signal and the barrier order that.
+        unsafe {
+            let (sent, back) = window.slice_mut(LEN..3 * LEN).unwrap().split_at_mut(LEN);
+            for (round, len) in (1..).zip([1, 600, LEN, LEN]) {
+                sent.fill(round);
+                window.put(peer, 0, &sent[..len]).unwrap();
+                window.fence().unwrap();
+                window.put_signal(peer, len - 1, &[0], (&signals, 0), Update::Add(1)).unwrap();
+                signals.wait_until(0, Comparison::Equal, round).unwrap();
+                sent[len - 1] = 0;
+                assert!(window.slice(0..len).unwrap() == &sent[..len]);
+                window.quiet().unwrap();
+                window.get(peer, 0, &mut back[..len]).unwrap();
+                assert!(back[..len] == sent[..len]);
+                job.barrier().unwrap();
+            }
+        }
+        let counters = job.context().networks().find(|network| network.name() == "verbs").unwrap().counters();
+        say(format_args!(
+            "{} {}",
+            counters.rdma_written + counters.rdma_read >= 8 * LEN as u64,
+            counters.unregistered
+        ));
+    }) {
+        assert_eq!(rank.hear(), "true 0");
+    }
 }

@@ -44,6 +44,14 @@
 typedef struct tiercoll_request tiercoll_request;
 
 /**
+ * This rank's part of a symmetric allocation. Any number of threads may use it at once.
+ *
+ * One-sided calls name a place in another rank's part by the address of the same place in this rank's. Their ranks
+ * are those of the team that made the allocation.
+ */
+typedef struct tiercoll_symmetric tiercoll_symmetric;
+
+/**
  * This process's place in a team, whose ranks make the same calls in the same order.
  */
 typedef struct tiercoll_team tiercoll_team;
@@ -70,6 +78,16 @@ typedef uint32_t tiercoll_type;
 typedef uint32_t tiercoll_op;
 
 /**
+ * How a signal is changed.
+ */
+typedef uint32_t tiercoll_update;
+
+/**
+ * How a signal must compare with a value, as unsigned numbers.
+ */
+typedef uint32_t tiercoll_comparison;
+
+/**
  * Fills `all` with every rank's `size` bytes at `mine`, in rank order, and returns 0.
  */
 typedef int (*tiercoll_exchange)(const void *mine, void *all, size_t size, void *context);
@@ -88,6 +106,46 @@ typedef int (*tiercoll_exchange)(const void *mine, void *all, size_t size, void 
  * A rank or a resource is missing, or the ranks' calls differ. After a collective, the team fails every call.
  */
 #define TIERCOLL_FAILED 2
+
+/**
+ * The value replaces the signal's.
+ */
+#define TIERCOLL_SIGNAL_SET 301
+
+/**
+ * The value is added to the signal's.
+ */
+#define TIERCOLL_SIGNAL_ADD 302
+
+/**
+ * `signal == value`.
+ */
+#define TIERCOLL_CMP_EQ 401
+
+/**
+ * `signal != value`.
+ */
+#define TIERCOLL_CMP_NE 402
+
+/**
+ * `signal > value`.
+ */
+#define TIERCOLL_CMP_GT 403
+
+/**
+ * `signal >= value`.
+ */
+#define TIERCOLL_CMP_GE 404
+
+/**
+ * `signal < value`.
+ */
+#define TIERCOLL_CMP_LT 405
+
+/**
+ * `signal <= value`.
+ */
+#define TIERCOLL_CMP_LE 406
 
 /**
  * `int8_t`.
@@ -324,6 +382,97 @@ const char *tiercoll_last_error(void);
  * The library's version, such as "0.1.0".
  */
 const char *tiercoll_version(void);
+
+/**
+ * Gives every rank `bytes` of zeroes, on which large collectives work in place. It is a blocking collective call. If
+ * a rank lacks the memory or asks for another size, all get the same error, and the team can go on.
+ */
+tiercoll_status tiercoll_allocate_buffer(tiercoll_team *team, size_t bytes, tiercoll_symmetric **made);
+
+/**
+ * Like tiercoll_allocate_buffer, for memory that also takes one-sided calls. A window keeps the job until it is freed.
+ */
+tiercoll_status tiercoll_allocate_window(tiercoll_team *team, size_t bytes, tiercoll_symmetric **made);
+
+/**
+ * The start of this rank's part, which is aligned to a page, or NULL if `memory` is NULL.
+ */
+void *tiercoll_symmetric_base(const tiercoll_symmetric *memory);
+
+/**
+ * Frees this rank's part, unless `*memory` is NULL, and clears `*memory`. It waits for no other rank.
+ */
+tiercoll_status tiercoll_symmetric_free(tiercoll_symmetric **memory);
+
+/**
+ * Copies `count` elements from any main memory to `to` in the part of `rank`. On return `from` is free again, but the
+ * data may still be on its way.
+ */
+tiercoll_status tiercoll_put(const tiercoll_symmetric *window,
+                             void *to,
+                             const void *from,
+                             size_t count,
+                             tiercoll_type datatype,
+                             int rank);
+
+/**
+ * Copies `count` elements from `from` in the part of `rank` to any main memory. On return they are there.
+ */
+tiercoll_status tiercoll_get(const tiercoll_symmetric *window,
+                             void *to,
+                             const void *from,
+                             size_t count,
+                             tiercoll_type datatype,
+                             int rank);
+
+/**
+ * Like tiercoll_put and then tiercoll_signal. Whoever sees the update also sees the data.
+ */
+tiercoll_status tiercoll_put_signal(const tiercoll_symmetric *window,
+                                    void *to,
+                                    const void *from,
+                                    size_t count,
+                                    tiercoll_type datatype,
+                                    uint64_t *signal,
+                                    uint64_t value,
+                                    tiercoll_update update,
+                                    int rank);
+
+/**
+ * Atomically updates `signal`, an aligned word of the window, in the part of `rank`.
+ */
+tiercoll_status tiercoll_signal(const tiercoll_symmetric *window,
+                                uint64_t *signal,
+                                uint64_t value,
+                                tiercoll_update update,
+                                int rank);
+
+/**
+ * Reads this rank's `signal`, after applying what other nodes have sent.
+ */
+tiercoll_status tiercoll_signal_fetch(const tiercoll_symmetric *window, const uint64_t *signal, uint64_t *seen);
+
+/**
+ * Waits until this rank's `signal` compares so with `value`, and leaves the value that did in `*seen`, unless `seen` is
+ * NULL. It fails once `sender` has ended. If that is TIERCOLL_NONE, it fails once any rank of the team has died, or
+ * all the others have ended.
+ */
+tiercoll_status tiercoll_signal_wait_until(const tiercoll_symmetric *window,
+                                           const uint64_t *signal,
+                                           tiercoll_comparison comparison,
+                                           uint64_t value,
+                                           int sender,
+                                           uint64_t *seen);
+
+/**
+ * Has each rank receive this process's earlier puts and signals before its later ones, in any window of the job.
+ */
+tiercoll_status tiercoll_fence(const tiercoll_symmetric *window);
+
+/**
+ * Waits until this process's earlier puts and signals have landed, on any rank and in any window of the job.
+ */
+tiercoll_status tiercoll_quiet(const tiercoll_symmetric *window);
 
 /**
  * Joins the job that started this process, through PMIx, PMI-2 or TIERCOLL_UNIQUE_ID, or else makes a job of one.

@@ -15,5 +15,6 @@ mod header;
 mod operations;
 mod requests;
 mod status;
+mod symmetric;
 mod teams;
 mod types;
