@@ -81,7 +81,7 @@ impl<'a> Arguments<'a> {
 
     /// The same call, combining elements of type `T` with `op`.
     #[inline(always)]
-    pub fn reducing<T>(self, op: impl IntoOperator<'a, T>) -> Self {
+    pub fn reducing<T>(self, op: impl IntoOperator<T> + 'a) -> Self {
         Self { operator: Some(op.into_operator()), ..self }
     }
 

@@ -99,22 +99,22 @@ impl Communicator {
 
 apart! {
     /// Combines the ranks' `send`, element by element, into the `receive` of `root`.
-    reduce<'a, T>(op: impl IntoOperator<'a, T>, root: usize) = of::<T>(Reduce).reducing(op).rooted(root);
+    reduce<'a, T>(op: impl IntoOperator<T> + 'a, root: usize) = of::<T>(Reduce).reducing(op).rooted(root);
 
     /// Combines the ranks' `send`, element by element, into every rank's `receive`.
-    allreduce<'a, T>(op: impl IntoOperator<'a, T>) = of::<T>(Allreduce).reducing(op);
+    allreduce<'a, T>(op: impl IntoOperator<T> + 'a) = of::<T>(Allreduce).reducing(op);
 
     /// Combines the `send` of this rank and all lower ones into `receive`.
-    scan<'a, T>(op: impl IntoOperator<'a, T>) = of::<T>(Scan).reducing(op);
+    scan<'a, T>(op: impl IntoOperator<T> + 'a) = of::<T>(Scan).reducing(op);
 
     /// Combines the `send` of all lower ranks into `receive`, which rank 0 leaves as it is.
-    exscan<'a, T>(op: impl IntoOperator<'a, T>) = of::<T>(Exscan).reducing(op);
+    exscan<'a, T>(op: impl IntoOperator<T> + 'a) = of::<T>(Exscan).reducing(op);
 
     /// Combines the ranks' `send`, an equal block for each rank, and gives each its block of the result.
-    reduce_scatter_block<'a, T>(op: impl IntoOperator<'a, T>) = of::<T>(ReduceScatterBlock).reducing(op);
+    reduce_scatter_block<'a, T>(op: impl IntoOperator<T> + 'a) = of::<T>(ReduceScatterBlock).reducing(op);
 
     /// Combines the ranks' `send`, and gives rank `r` the next `counts[r]` elements of the result.
-    reduce_scatter<'a, T>(counts: &'a [usize], op: impl IntoOperator<'a, T>) =
+    reduce_scatter<'a, T>(counts: &'a [usize], op: impl IntoOperator<T> + 'a) =
         of::<T>(ReduceScatter).laid_out(Layout::packed(counts), Layout::NONE).reducing(op);
 
     /// Fills the `receive` of `root` with every rank's `send`, in rank order.
@@ -147,22 +147,22 @@ in_place! {
     broadcast<'a, T>(root: usize) = of::<T>(Bcast).rooted(root);
 
     /// Combines the ranks' `data` into that of `root`.
-    reduce_in_place<'a, T>(op: impl IntoOperator<'a, T>, root: usize) = of::<T>(Reduce).reducing(op).rooted(root);
+    reduce_in_place<'a, T>(op: impl IntoOperator<T> + 'a, root: usize) = of::<T>(Reduce).reducing(op).rooted(root);
 
     /// Combines the ranks' `data`, element by element, and leaves the result in it.
-    allreduce_in_place<'a, T>(op: impl IntoOperator<'a, T>) = of::<T>(Allreduce).reducing(op);
+    allreduce_in_place<'a, T>(op: impl IntoOperator<T> + 'a) = of::<T>(Allreduce).reducing(op);
 
     /// Replaces `data` by the combination of this rank's and all lower ones'.
-    scan_in_place<'a, T>(op: impl IntoOperator<'a, T>) = of::<T>(Scan).reducing(op);
+    scan_in_place<'a, T>(op: impl IntoOperator<T> + 'a) = of::<T>(Scan).reducing(op);
 
     /// Replaces `data` by the combination of all lower ranks'. Rank 0's stays.
-    exscan_in_place<'a, T>(op: impl IntoOperator<'a, T>) = of::<T>(Exscan).reducing(op);
+    exscan_in_place<'a, T>(op: impl IntoOperator<T> + 'a) = of::<T>(Exscan).reducing(op);
 
     /// Like `reduce_scatter_block`, with this rank's block of the result at the start of `data`.
-    reduce_scatter_block_in_place<'a, T>(op: impl IntoOperator<'a, T>) = of::<T>(ReduceScatterBlock).reducing(op);
+    reduce_scatter_block_in_place<'a, T>(op: impl IntoOperator<T> + 'a) = of::<T>(ReduceScatterBlock).reducing(op);
 
     /// Like `reduce_scatter`, with this rank's block of the result at the start of `data`.
-    reduce_scatter_in_place<'a, T>(counts: &'a [usize], op: impl IntoOperator<'a, T>) =
+    reduce_scatter_in_place<'a, T>(counts: &'a [usize], op: impl IntoOperator<T> + 'a) =
         of::<T>(ReduceScatter).laid_out(Layout::packed(counts), Layout::NONE).reducing(op);
 
     /// Like `gather`. The root's `data` has all blocks, with its own filled in; another rank's is its block.

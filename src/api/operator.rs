@@ -22,9 +22,11 @@ pub enum Operator<'a> {
 }
 
 /// What can combine elements of type `T`: an [`Op`] for a [`Number`], or a reference to a [`UserOp`].
-pub trait IntoOperator<'a, T>: Sealed {
+pub trait IntoOperator<T>: Sealed + Copy {
     /// The operation.
-    fn into_operator(self) -> Operator<'a>;
+    fn into_operator<'a>(self) -> Operator<'a>
+    where
+        Self: 'a;
 }
 
 /// A user operation reads as many bytes as its operator says, so only ours may say it.
@@ -32,18 +34,24 @@ pub trait Sealed {}
 
 impl Sealed for Op {}
 
-impl<'a, T: Number> IntoOperator<'a, T> for Op {
+impl<T: Number> IntoOperator<T> for Op {
     #[inline(always)]
-    fn into_operator(self) -> Operator<'a> {
+    fn into_operator<'a>(self) -> Operator<'a>
+    where
+        Self: 'a,
+    {
         Operator::Predefined(T::ELEMENT, self)
     }
 }
 
 impl<T> Sealed for &UserOp<T> {}
 
-impl<'a, T> IntoOperator<'a, T> for &'a UserOp<T> {
+impl<T> IntoOperator<T> for &UserOp<T> {
     #[inline(always)]
-    fn into_operator(self) -> Operator<'a> {
+    fn into_operator<'a>(self) -> Operator<'a>
+    where
+        Self: 'a,
+    {
         Operator::User(&self.0, size_of::<T>())
     }
 }

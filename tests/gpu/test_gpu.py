@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from bed import build
-from bed.layouts import OneHost, VirtualNodes
+from bed.layouts import OneHost, VirtualNodes, per_rank
 
 HERE = Path(__file__).parent
 RELEASE = build.TIERCOLL.parent
@@ -37,6 +37,13 @@ def test_mpi_calls_on_device_buffers(bed, doubles, layout, transport):
     assert [(row.transport, row.calls) for row in report.served if row.algorithm == "nccl"] == [
         (transport, 1)
     ]
+
+
+def test_a_rule_leaves_a_team_with_cuda_to_the_host(bed, doubles, tmp_path):
+    loaded = per_rank("LD_PRELOAD", ["", str(tmp_path / "libcuda.so.1")])
+    env = doubles | {"TIERCOLL_RULES": "cuda:@host"}
+    outcome = bed.scenarios("placement", OneHost(4), env=env, wrapper=loaded)
+    outcome.report.assert_all_left("leaves GPU buffers to the host")
 
 
 def test_the_bundle_is_small_and_its_script_passes_only_if_our_code_ran(doubles, tmp_path):

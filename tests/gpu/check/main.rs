@@ -15,13 +15,12 @@ use std::time::Duration;
 use case::Case;
 use cuda::Gpu;
 use rank::{Mode, Rank, SUM};
-use tiercoll::bootstrap::Job;
 use tiercoll::settings::Destination;
-use tiercoll::{Context, Error, Result, Settings, Team, UniqueId};
+use tiercoll::{Communicator, Error, Result, Settings, UniqueId};
 
 const PATIENCE: Duration = Duration::from_secs(200);
 
-fn scenario(rank: &mut Rank, name: &str) -> Result {
+fn scenario(rank: &mut Rank, world: &mut Communicator, name: &str) -> Result {
     let (large, me) = (Case { count: rank.large, ..SUM }, rank.team.rank());
     match name {
         "blocking" => rank.sweep(Mode::Blocking),
@@ -30,6 +29,7 @@ fn scenario(rank: &mut Rank, name: &str) -> Result {
         "types" => rank.types(),
         "allreduce" => rank.check(large, Mode::Blocking),
         "allreduce-on-stream" => rank.check(large, Mode::Stream),
+        "communicator-on-stream" => rank.sum_on_stream(world),
         "mismatch" => rank.block(Case { count: rank.large + me, ..SUM }, rank.gpus).map(drop),
         // Rank 1 comes only once rank 0 has returned from starting, so a start that waits for it never returns.
         "start-alone" | "enqueue-alone" => {
@@ -62,17 +62,17 @@ fn run_rank(me: usize, places: &[&str], scenarios: &[String]) -> Result {
         "split" => [Some(Gpu::open(0)), None],
         ordinal => [Some(Gpu::open(ordinal.parse().expect("a place"))); 2],
     };
-    let (host_id, report) = (Some(node.into()), Some(Destination::Terminal));
-    let context = Context::new(Settings { host_id, report, rank: Some(me), ..settings()? }, None);
+    let (host_id, report) = (Some(node.into()), Some(Destination::File("/dev/null".into())));
     let id = std::io::stdin().lines().next().expect("an id").unwrap().parse()?;
-    let team = Team::join(&context, &Job::join(&context, &id, me, places.len())?)
-        .map_err(|why| Error::Failed(why.into()))?;
+    let mut world =
+        Communicator::join_with(Settings { host_id, report, ..settings()? }, &id, me, places.len())?;
+    let (team, context) = (world.team().clone(), world.context().clone());
     if place == "late" {
         gpus = [Some(Gpu::open(0)); 2];
     }
     let large = team.settings().gpu_threshold.max(team.settings().gpu_segment * 5 / 4) + 6;
     let mut rank = Rank { team, gpus, large };
-    let outcome = scenarios.iter().try_for_each(|name| scenario(&mut rank, name));
+    let outcome = scenarios.iter().try_for_each(|name| scenario(&mut rank, &mut world, name));
     if me == 0 {
         let summary = context.report.summary();
         summary.rows.iter().for_each(|row| {
@@ -82,8 +82,6 @@ fn run_rank(me: usize, places: &[&str], scenarios: &[String]) -> Result {
     }
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
     assert!(place != "none" || !maps.contains("libcuda"), "CUDA was loaded into a process that had none");
-    drop(rank);
-    context.shut_down();
     outcome
 }
 

@@ -4,7 +4,8 @@ use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 
 use tiercoll::Collective::{self, *};
-use tiercoll::{Call, Element, Error, Kernel, Op, Operation, Query, Reduction, Result, Team};
+use tiercoll::raw::Arguments;
+use tiercoll::{Call, Communicator, Element, Error, Kernel, Op, Operation, Query, Reduction, Result, Team};
 
 use crate::case::{Case, Laid};
 use crate::cuda::{Buffer, Gpu};
@@ -94,6 +95,18 @@ impl Rank {
             unsafe { self.team.enqueue(self.plan(&laid), &laid.call(), laid.reduction(), stream as usize) }?;
         ends.iter().zip(&working).for_each(|(to, from)| to.enqueue_copy(from));
         Ok(move || enqueued.wait().map(|()| (ends, working).0))
+    }
+
+    /// A sum on the stream through the Rust interface, of which `world` has this rank's team.
+    pub fn sum_on_stream(&self, world: &mut Communicator) -> Result {
+        let (case, gpu) = (Case { count: self.large, ..SUM }, self.gpus[0].expect("a stream needs a device"));
+        let buffers = self.buffers(case, self.gpus);
+        let laid = self.lay(case, &buffers);
+        let [send, receive] = [laid.call().input(), laid.call().output()].map(|it| it.address() as *mut f32);
+        let sum = Arguments::new(Allreduce, send, receive, case.count).reducing::<f32>(Op::Sum);
+        // SAFETY: the call lies within the buffers, which outlive the wait.
+        unsafe { world.enqueue(&sum, gpu.stream as usize) }?.wait()?;
+        self.compare(case, buffers)
     }
 
     pub fn compare(&self, case: Case, mut found: [Buffer; 2]) -> Result {

@@ -115,6 +115,8 @@ fn non_blocking_calls_stage_and_do_not_wait_for_the_agreement() {
 fn calls_on_a_stream_follow_and_precede_its_other_work() {
     run("a:0,a:1,a:2 stream", &[]).ran(ON_ONE_NODE, 8);
     run("a:0,a:1,b:0 enqueue-alone stream", &[]).ran("", 12);
+    run("a:0,a:1 communicator-on-stream", &[]).ran("allreduce", 0);
+    run("a:0,b:0 communicator-on-stream", &[]).ran("", 1);
 }
 
 #[test]
@@ -129,8 +131,8 @@ fn reproducible_reductions_and_rules_turn_nccl_off() {
     run("a:0,a:1 blocking", &[("TIERCOLL_REPRODUCIBLE", "1")]).ran("allgather alltoall bcast", 16);
     let ruled = run("a:0,a:1 allreduce", &[("TIERCOLL_RULES", "allreduce:cuda:@serial")]);
     ruled.ran("", 1).said("serial staged", 1).said("serial shm", 0);
-    run("a:0,a:none allreduce", &[("TIERCOLL_RULES", "cuda:@host")])
-        .said("leaves GPU buffers to the host", 2);
+    // There is no host to leave the call to.
+    run("a:0,a:none allreduce", &[("TIERCOLL_RULES", "cuda:@host")]).ran("", 1);
 }
 
 #[test]
