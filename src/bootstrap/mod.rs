@@ -61,7 +61,7 @@ fn receive(network: &Network, peer: &Address, tag: u64, to: &mut [u8]) -> Moved<
 
 fn check_seat(rank: usize, ranks: usize) -> Result {
     if rank >= ranks || ranks > LARGEST {
-        return Err(Error::Failed(format!(
+        return Err(Error::Invalid(format!(
             "there is no rank {rank} of {ranks}: a job has up to {LARGEST} ranks, numbered from 0"
         )));
     }
