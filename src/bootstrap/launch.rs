@@ -41,6 +41,9 @@ impl Launch {
             (None, Some(launcher)) => launcher.seat(variable),
             _ => (settings.rank, settings.ranks),
         };
+        if ranks == Some(1) {
+            return Ok(Self::alone());
+        }
         if let Some(id) = &settings.unique_id {
             let (rank, ranks) = rank.zip(ranks).ok_or_else(|| {
                 Error::Failed("TIERCOLL_UNIQUE_ID needs TIERCOLL_RANK and TIERCOLL_RANKS beside it".into())
@@ -48,7 +51,7 @@ impl Launch {
             return Self::from_id(id, rank, ranks);
         }
         match (ranks, launcher) {
-            (Some(1), _) | (None, None) => Ok(Self::alone()),
+            (None, None) => Ok(Self::alone()),
             (Some(ranks), None) => Err(Error::Failed(format!(
                 "TIERCOLL_RANKS is {ranks}, but TIERCOLL_UNIQUE_ID is not set: see `tiercoll with-id --help`"
             ))),

@@ -104,7 +104,7 @@ pub struct Pmix {
 }
 
 impl Pmix {
-    /// The library counts its users, so an MPI in the process may start and end before or after this one.
+    /// The library counts its users, so an MPI in the process may have started it, and may end first.
     pub fn connect(library: Option<PathBuf>) -> Answer<Self> {
         let path = library.or_else(launchers_library).unwrap_or(LIBRARY.into());
         // SAFETY: the file is the user's or the launcher's PMIx, whose initialisers are harmless.

@@ -1,4 +1,7 @@
 //! The launcher's key-value store. A process connects once, and says goodbye when it exits.
+//!
+//! It cannot do so sooner: a PMI socket serves one client, and a PMIx server may lose a fence of ranks that left and
+//! came back.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, Once};
