@@ -1,5 +1,7 @@
 # Every target installs what it needs from Debian, through sudo for a user other than root.
 #   make demo        one MPI program with and without tiercoll, side by side
+#   make install     into PREFIX (/usr/local), below DESTDIR if that is set
+#   make dist        a tarball in DIST (target/dist) that works wherever it is unpacked
 #   make test        the Rust tests, then the whole-system tests on Debian's Open MPI
 #   make test-full   the tests that need root, further MPIs or long runs
 #   make bench       tiercoll against the other libraries, into docs/performance.md; needs root
@@ -12,13 +14,27 @@ OPEN_MPI := openmpi-bin libopenmpi-dev python3
 # `make FEATURES=` leaves the verbs transport out, and needs none of the packages for its bindings.
 FEATURES := tiercoll/verbs
 BINDINGS := cmake make pkg-config python3 libclang-dev libibverbs-dev libnl-3-dev libnl-route-3-dev
+PREFIX ?= /usr/local
+DIST ?= target/dist
+BUILD ?= $(or $(CARGO_TARGET_DIR),target)/release
+# The shell gets these from its environment, so that a path may hold spaces and quotes.
+install dist: export PREFIX := $(PREFIX)
+install dist: export DIST := $(DIST)
+install dist: export BUILD := $(BUILD)
 
-.PHONY: build demo test test-full bench gpu-bundle lint rust peers
+.PHONY: build install dist demo test test-full bench gpu-bundle lint rust peers
 .NOTPARALLEL:
 
 build: rust
 	@$(APT) $(if $(FEATURES),$(BINDINGS))
 	cargo build --release --features '$(FEATURES)'
+
+# Under sudo there is often no cargo, and then it installs what `make` has built.
+install: $(if $(shell command -v cargo),build)
+	@contrib/install "$$BUILD" "$$PREFIX" "$$DESTDIR"
+
+dist: build
+	@contrib/dist "$$BUILD" "$$DIST"
 
 demo: build
 	@$(APT) $(OPEN_MPI)
