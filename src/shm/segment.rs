@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::{FallocateFlags, MemfdFlags, Mode};
-use rustix::mm::{Advice, MapFlags, ProtFlags};
+use rustix::mm::{Advice, MapFlags, MprotectFlags, ProtFlags};
 use rustix::process::Resource;
 use rustix::rand::GetRandomFlags;
 
@@ -23,14 +23,18 @@ impl Mapping {
         if rustix::fs::fstat(&file)?.st_size != SEGMENT as i64 {
             return Err(io::Error::other("not a segment of this version of tiercoll"));
         }
-        // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing, and neither does the advice.
-        let base = unsafe {
-            let base = rustix::mm::mmap(std::ptr::null_mut(), SEGMENT, access, MapFlags::SHARED, file, 0)?;
-            // A core dump would otherwise fill in the whole sparse file.
+        // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing, nor do changes to it.
+        unsafe {
+            let closed = ProtFlags::empty();
+            let base = rustix::mm::mmap(std::ptr::null_mut(), SEGMENT, closed, MapFlags::SHARED, file, 0)?;
+            let mapping = Self { base: base as usize };
+            // A core dump would otherwise fill in the whole sparse file, and so would opening it while it is locked,
+            // as all new mappings are after `mlockall`.
             let _ = rustix::mm::madvise(base, SEGMENT, Advice::LinuxDontDump);
-            base
-        };
-        Ok(Self { base: base as usize })
+            let _ = rustix::mm::munlock(base, SEGMENT);
+            rustix::mm::mprotect(base, SEGMENT, MprotectFlags::from_bits_truncate(access.bits()))?;
+            Ok(mapping)
+        }
     }
 
     pub fn header(&self) -> &Header {
