@@ -248,7 +248,7 @@ impl Channel for HostLink {
     fn test(&mut self, Ticket(index): Ticket) -> Poll<Result<Carried>> {
         let (mut transfer, mut status) = (self.transfers[index].expect("a live ticket"), Status::default());
         let Some(code) = finished(&mut transfer.request, &mut status) else {
-            self.polls += 1;
+            self.polls = self.polls.saturating_add(1);
             // A receive gets its peer's farewell as its message, and a send must look for it.
             if self.polls >= SUSPICION && !transfer.receives && !in_hook() {
                 self.polls = 0;

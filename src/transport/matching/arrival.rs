@@ -2,7 +2,7 @@
 
 use tiercoll_algorithms::Span;
 
-use super::{CREDIT, Half, Matching, Order, Stage, price};
+use super::{CREDIT, FIRST_NUMBER, Half, Matching, Order, Stage, price};
 use crate::transport::frame::{Frame, Kind, Malformed, Window, note};
 use crate::transport::{Address, Identity, Ticket};
 
@@ -105,7 +105,7 @@ impl Matching {
         else {
             return Ok(false);
         };
-        let next = mailbox.next.get(&peer).copied().unwrap_or_default();
+        let next = mailbox.next.get(&peer).copied().unwrap_or((FIRST_NUMBER, FIRST_NUMBER));
         let (next, halves) =
             if inbound { (next.1, &mut mailbox.inbound) } else { (next.0, &mut mailbox.outbound) };
         match halves.get(&(peer, frame.number)) {

@@ -30,6 +30,9 @@ use super::{Address, Carried, Counters, Identity, Ticket};
 /// The bytes of early messages that one peer can make this process hold.
 pub const CREDIT: usize = 1 << 20;
 
+/// The number of a tag's first message. It is just short of wrapping, so that every job tests the wrap.
+pub const FIRST_NUMBER: u32 = u32::MAX - 20;
+
 /// What an eager message costs, with the record that is kept of it.
 fn price(len: usize) -> usize {
     len + 128
@@ -172,7 +175,7 @@ impl Matching {
     fn begin(&mut self, peer: Identity, tag: u64, receives: bool, span: Span) -> Result<Begun, Failure> {
         let mailbox = self.mailboxes.get_mut(&tag).ok_or_else(Failure::closed)?;
         mailbox.check()?;
-        let next = mailbox.next.entry(peer).or_default();
+        let next = mailbox.next.entry(peer).or_insert((FIRST_NUMBER, FIRST_NUMBER));
         let (next, halves) =
             if receives { (&mut next.1, &mut mailbox.inbound) } else { (&mut next.0, &mut mailbox.outbound) };
         let number = *next;
@@ -289,7 +292,9 @@ impl Matching {
         let mailbox = self.mailboxes.get(&tag).ok_or_else(Failure::closed)?;
         mailbox.check()?;
         Ok(mailbox.inbound.iter().find_map(|(&(peer, number), half)| match half {
-            Half::Theirs(frame, _) if number == mailbox.next.get(&peer).map_or(0, |next| next.1) => {
+            Half::Theirs(frame, _)
+                if number == mailbox.next.get(&peer).map_or(FIRST_NUMBER, |next| next.1) =>
+            {
                 Some((peer, frame.total as usize))
             }
             _ => None,

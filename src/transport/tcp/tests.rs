@@ -11,6 +11,7 @@ use super::handshake::{ADMITTED, Challenge, Claim, Transcript};
 use super::*;
 use crate::transport::Failure;
 use crate::transport::frame::{EAGER, Kind};
+use crate::transport::matching::FIRST_NUMBER;
 use crate::transport::parser::Parser;
 use crate::transport::tests::{End, eventually, pattern};
 
@@ -98,7 +99,7 @@ fn a_caller_with_the_wrong_secret_is_told_so() {
 fn a_malformed_frame_costs_its_sender_the_connection_and_nobody_else_anything() {
     let (one, other) = (End::new(""), End::new(""));
     let with = |kind, total, len: u32, offset| {
-        let mut frame = Frame::new(kind, 1, 0, total);
+        let mut frame = Frame::new(kind, 1, FIRST_NUMBER, total);
         (frame.len, frame.offset) = (len, offset);
         [bytemuck::bytes_of(&frame), &vec![0; len.min(100) as usize]].concat()
     };
@@ -146,7 +147,7 @@ fn no_frames_in_any_pieces_write_outside_a_receive() {
             let kind =
                 random.choice([Eager, Eager, Announce, Grant, Data, Data, Written, Taken, Abort]).unwrap();
             let mut size = || random.choice([0, 0, 24, 32, 33, u64::MAX]).unwrap();
-            let mut frame = Frame::new(kind, 1, size() as u32 % 2, size() as usize);
+            let mut frame = Frame::new(kind, 1, FIRST_NUMBER + size() as u32 % 2, size() as usize);
             (frame.len, frame.offset) = (size() as u32 % 64, size());
             bytes.extend([bytemuck::bytes_of(&frame), &vec![1; frame.len as usize]].concat());
         }

@@ -23,11 +23,14 @@ pub const CELLS: u32 = 32;
 /// Where a cell's frame starts.
 pub const HEAD: usize = size_of::<Head>();
 
+/// The serial before the first. It is just short of wrapping, so that every job tests the wrap.
+const NO_SERIAL: u32 = u32::MAX - 2 * CELLS;
+
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Head {
     digest: u64,
-    /// Counts from 1, and wraps.
+    /// Counts on from [`NO_SERIAL`].
     serial: u32,
     len: u16,
     freed: u16,
@@ -51,7 +54,7 @@ pub struct Outbox {
 
 impl Outbox {
     pub fn new(window: Window) -> Self {
-        Self { window, written: 0, free: CELLS }
+        Self { window, written: NO_SERIAL, free: CELLS }
     }
 
     /// Completes `cell`, whose frame is in place, and gives the address to write it to.
@@ -111,7 +114,7 @@ impl Inbox {
         let pages = Pages::new(CELLS as usize * CELL)?;
         // SAFETY: the pages are dropped after the region.
         let region = unsafe { rail.domain.register(pages.span(), Access::RemoteWrite) }?;
-        Ok(Self { region, pages, taken: 0, freed: 0 })
+        Ok(Self { region, pages, taken: NO_SERIAL, freed: 0 })
     }
 
     pub fn window(&self) -> Window {
@@ -137,7 +140,7 @@ mod tests {
     fn a_cell_is_taken_only_when_whole_in_whatever_order_its_bytes_land() {
         let (mut random, mut outbox) = (fastrand::Rng::with_seed(5), Outbox::new(Window::zeroed()));
         let mut memory = [0u8; CELL];
-        for serial in 1..=20 {
+        for serial in (1..=3 * CELLS).map(|count| NO_SERIAL.wrapping_add(count)) {
             let mut cell = vec![0; random.usize(HEAD..=CELL)];
             random.fill(&mut cell);
             outbox.seal(&mut cell, 3);
