@@ -84,7 +84,7 @@ impl Team {
     ///
     /// # Safety
     /// No other thread is in [`run`](Self::run) or [`start`](Self::start) on this team.
-    pub(crate) unsafe fn abort(&self, why: &str) {
+    pub unsafe fn abort(&self, why: &str) {
         self.0.queue.excuse.get_or_init(|| why.into());
         self.abandon();
         self.0.fail(crate::Error::Failed(why.into()));

@@ -11,7 +11,7 @@ use tiercoll::{Bootstrap, Call, Collective, Plan, Query, Reason, Reduction, Sett
 use crate::link::{self, HostLink};
 use crate::packing::Direction;
 use crate::process::{context, separate_context};
-use crate::request::{Completion, Draft, Job, Persistent, Request};
+use crate::request::{Completion, Draft, Job, Persistent, Request, give_up};
 use crate::resolve::{Resolved, Resolver, Staging, Stop};
 use crate::{Arguments, Handle, Result, host};
 
@@ -134,7 +134,7 @@ impl Communicator {
             let (call, reduction) = (resolved.call(staging), resolved.reduction(staging));
             let (plan, plain) = (team.plan(&Query::new(&call, &reduction))?, staging.is_plain());
             if !plain {
-                staging.convert(Direction::Pack, self.handle)?;
+                staging.convert(Direction::Pack, self.handle).map_err(|error| give_up(team, error))?;
             }
             run_on(team, plan, &call, reduction)?;
             if !plain {
@@ -179,7 +179,7 @@ impl Communicator {
         }
         let team = self.team(&mut state.team, place, &|_, _| unreachable!("one rank exchanges nothing"))?;
         let plan = job.plan(resolved, team)?;
-        let job = job.finish(self.handle, resolved, completion, false)?;
+        let job = job.finish(self.handle, resolved, completion, false);
         let spares = Some(&mut state.jobs).filter(|jobs| jobs.len() < SPARE_JOBS);
         Ok(Request { work: Some((team, plan, job)), completion, spares })
     }
@@ -208,7 +208,7 @@ impl Communicator {
             job.plan(resolved, self.team(&mut state.team, place, allgather)?)?;
             let team = self.join(place, allgather)?;
             let plan = job.plan(resolved, &team)?;
-            Ok(Some((team, plan, job.finish(self.handle, resolved, completion, true)?)))
+            Ok(Some((team, plan, job.finish(self.handle, resolved, completion, true))))
         };
         match work() {
             Ok(work) => Outcome::Served(Persistent { work, completion }),

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::sync::Arc;
 use std::sync::atomic::{Ordering::Acquire, fence};
 
-use tiercoll::{Call, Operation, Plan, Query, Reason, Reduction, Team};
+use tiercoll::{Call, Error, Operation, Plan, Query, Reason, Reduction, Team};
 
 use crate::packing::Direction;
 use crate::resolve::{Resolved, Staging};
@@ -13,6 +13,15 @@ use crate::{Handle, Kept, Result, host};
 
 /// A plugin's function that completes one of its requests, given its word for it and an MPI error code.
 pub type Completion = unsafe fn(usize, c_int);
+
+/// Fails `team` after an `error` that kept this rank from starting a call. The other ranks would wait for that call,
+/// or take this rank's next one for it. The caller is making a collective call on the team's communicator.
+#[cold]
+pub(crate) unsafe fn give_up(team: &Team, error: Error) -> Error {
+    // SAFETY: MPI orders the collective calls on a communicator.
+    unsafe { team.abort(&error.to_string()) };
+    error
+}
 
 /// One call that does not block. Only the thread that starts it and then the one that completes it write to it.
 #[derive(Default)]
@@ -29,7 +38,7 @@ struct Details {
     staging: Staging,
     planned: Option<(Resolved, Completion)>,
     communicator: Handle,
-    kept: Vec<Kept>,
+    kept: Vec<Result<Kept>>,
     persistent: bool,
     /// The plugin's word for the request that is under way.
     token: usize,
@@ -75,17 +84,17 @@ impl Draft {
         resolved: Resolved,
         completion: Completion,
         persistent: bool,
-    ) -> Result<Arc<Job>> {
+    ) -> Arc<Job> {
         let details = self.details();
         details.planned = Some((resolved, completion));
         (details.communicator, details.persistent) = (communicator, persistent);
         if !details.staging.is_plain() {
             for object in details.staging.objects(communicator) {
                 let kept = host().shell.keep(object).map_err(|code| host().failure("keeping a handle", code));
-                details.kept.push(kept?);
+                details.kept.push(kept);
             }
         }
-        Ok(self.0)
+        self.0
     }
 }
 
@@ -95,9 +104,10 @@ impl Job {
         // SAFETY: the caller's promises, and the job keeps its types.
         unsafe {
             (*self.0.get()).token = token;
-            match self.convert(Direction::Pack) {
-                Ok(()) => team.start(plan, self),
-                failure => self.complete(failure),
+            let unkept = (*self.0.get()).kept.iter().find_map(|kept| kept.as_ref().err().cloned());
+            match unkept.or_else(|| self.convert(Direction::Pack).err()) {
+                None => team.start(plan, self),
+                Some(error) => self.complete(Err(give_up(team, error))),
             }
         }
     }

@@ -38,7 +38,8 @@ struct Packing {
     address: usize,
     layout: Layout,
     form: Form,
-    packed: Buffer,
+    /// A lack of memory fails the call only as it is about to run, when there is a team to tell.
+    packed: Result<Buffer>,
 }
 
 /// The memory that a resolved call refers to. It is used again by the next call, so that none allocates.
@@ -102,11 +103,14 @@ impl Staging {
         if let Some(failure) = self.custom.as_ref().and_then(|custom| custom.failure.take()) {
             return Err(failure);
         }
-        let mut packings = self.packings.iter().filter(|packing| packing.direction == direction);
-        // SAFETY: the caller's promise.
-        packings.try_for_each(|it| unsafe {
-            convert_anywhere(direction, it.address, &it.layout, (it.form, it.packed.0), communicator)
-        })
+        for it in &self.packings {
+            let packed = (it.form, it.packed.as_ref().map_err(Error::clone)?.0);
+            if it.direction == direction {
+                // SAFETY: the caller's promise.
+                unsafe { convert_anywhere(direction, it.address, &it.layout, packed, communicator) }?;
+            }
+        }
+        Ok(())
     }
 
     /// The host's objects that the call uses after its start.
@@ -293,7 +297,7 @@ impl Resolver<'_> {
         let Region { address, count, layout } = region;
         let len = count.checked_mul(layout.size).ok_or(INVALID)?;
         if len != 0 && (copy || !layout.is_dense(count)) {
-            return Ok(self.stage(region, (Form::Packed, len), direction)?);
+            return Ok(self.stage(region, (Form::Packed, len), direction));
         }
         Ok(self.direct(layout.start(address), len)?)
     }
@@ -314,11 +318,11 @@ impl Resolver<'_> {
         Region { address, layout, .. }: Region,
         (form, len): (Form, usize),
         direction: Direction,
-    ) -> Result<Span> {
-        let packed = Buffer::new(len)?;
-        let span = packed.0;
+    ) -> Span {
+        let packed = Buffer::new(len);
+        let span = packed.as_ref().map_or(Span::new(0, len), |packed| packed.0);
         self.staging.packings.push(Packing { direction, address, layout: *layout, form, packed });
-        Ok(span)
+        span
     }
 
     /// A reduction's operand, in `form`.
@@ -332,7 +336,7 @@ impl Resolver<'_> {
         if size == region.layout.size || span.is_empty() {
             return Ok(span);
         }
-        Ok(self.stage(region, (form, span.len()), direction)?)
+        Ok(self.stage(region, (form, span.len()), direction))
     }
 
     /// Block `index` of a side.
