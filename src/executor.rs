@@ -135,7 +135,12 @@ impl<const BLOCKS: bool> Executor<'_, BLOCKS> {
     #[cold]
     fn suspect(&self, member: usize) -> Option<Error> {
         self.awaiting(self.board.rank_of(member));
-        self.board.diagnose(member, self.signature)
+        self.board.diagnose(member, self.signature).or_else(|| self.examine(None).err())
+    }
+
+    fn examine(&self, awaited: Option<usize>) -> Result {
+        let Some(channel) = &self.team.channel else { return Ok(()) };
+        self.team.stalls.examine(&mut **channel.borrow_mut(), awaited)
     }
 
     fn awaiting(&self, rank: usize) {
@@ -147,7 +152,10 @@ impl<const BLOCKS: bool> Executor<'_, BLOCKS> {
         let poll = self.channel().borrow_mut().test(ticket);
         match poll {
             Poll::Ready(_) if polls > SUSPICION.into() => self.board.stop_awaiting(),
-            Poll::Pending if polls.is_multiple_of(SUSPICION.into()) => self.awaiting(peer),
+            Poll::Pending if polls.is_multiple_of(SUSPICION.into()) => {
+                self.awaiting(peer);
+                self.examine(Some(peer))?;
+            }
             _ => {}
         }
         poll

@@ -92,6 +92,7 @@ impl State {
         } else {
             call
         };
+        self.stalls.enter(signature);
         loop {
             board.enter(signature);
             let mapped =

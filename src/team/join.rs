@@ -176,6 +176,7 @@ impl Team {
             channel: channel.map(RefCell::new),
             arena: Default::default(),
             groups: Default::default(),
+            stalls: Default::default(),
             refused: (1 << Algorithm::Sharp as u8).into(),
             failure: Default::default(),
             queue: Default::default(),

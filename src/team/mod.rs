@@ -6,6 +6,7 @@ mod join;
 mod mapped;
 mod queue;
 mod roster;
+mod stall;
 #[cfg(test)]
 pub(crate) mod tests;
 mod timing;
@@ -42,6 +43,7 @@ pub(crate) struct State {
     pub transport: (&'static str, bool),
     pub arena: RefCell<Arena>,
     pub groups: Groups,
+    pub stalls: stall::Stalls,
     /// The algorithms, by number, whose facilities were refused in mid-call, and `sharp`, which is asked every time.
     refused: Cell<u64>,
     /// Whether the team is on one node, and nothing has been refused, has failed or is being timed.

@@ -5,7 +5,7 @@ use std::task::Poll;
 
 use tiercoll_algorithms::{Error, Result, Signature, Span};
 
-use super::{Address, Carried, Channel, Failure, Route, Ticket};
+use super::{Address, Carried, Channel, Failure, Route, Stall, Ticket};
 use crate::Context;
 
 /// Whom `rank` tells of a failure. Each passes it on, so it reaches all in few steps and by several ways.
@@ -76,6 +76,18 @@ impl Channel for Tagged {
                 .fell_back("rdma", "a buffer could not be registered (ulimit -l), so it went by TCP");
         }
         outcome.map_err(|failure| self.explain(failure))
+    }
+
+    fn tell(&mut self, peer: usize, stall: Stall) {
+        let mut wires = self.route.network.wires();
+        wires.matching.tell(self.route.addresses[peer], self.tag, stall);
+        wires.settle();
+    }
+
+    fn stalls(&mut self) -> Result<Vec<(usize, Stall)>> {
+        let stalls = self.route.network.wires().matching.stalls(self.tag).map_err(|it| self.explain(it))?;
+        let told = |(rank, address): (usize, &Address)| Some((rank, *stalls.get(&address.identity)?));
+        Ok(self.route.addresses.iter().enumerate().filter_map(told).collect())
     }
 
     fn abandon(&mut self, why: &str) {

@@ -35,11 +35,13 @@ pub enum Kind {
     Broken,
     /// RDMA's own business, whose step is `number`.
     Verbs,
+    /// The sender has long been waiting for the receiver, in call number `total`.
+    Stalled,
 }
 
-const KINDS: [Kind; 10] = {
+const KINDS: [Kind; 11] = {
     use Kind::*;
-    [Eager, Announce, Grant, Data, Written, Taken, Credit, Abort, Broken, Verbs]
+    [Eager, Announce, Grant, Data, Written, Taken, Credit, Abort, Broken, Verbs, Stalled]
 };
 
 /// Why a frame is refused.

@@ -58,6 +58,15 @@ pub struct Carried {
     pub signature: Signature,
 }
 
+/// What a rank says to a peer that it has long been waiting for.
+#[derive(Clone, Copy, Debug)]
+pub struct Stall {
+    /// Which of the team's calls it is in.
+    pub call: u64,
+    /// That call's signature.
+    pub signature: Signature,
+}
+
 /// One team's messages over one transport, with the order and matching of [`tiercoll_algorithms::Link`].
 ///
 /// A send is done only when its receiver can get it with no further call by this process.
@@ -82,6 +91,14 @@ pub trait Channel: Send {
 
     /// Advances all transfers, and says whether this one is done.
     fn test(&mut self, ticket: Ticket) -> Poll<Result<Carried>>;
+
+    /// Tells `peer` of a stall, apart from the order of messages, if the channel has a way to.
+    fn tell(&mut self, _peer: usize, _stall: Stall) {}
+
+    /// The latest stall that each rank has told this one of, or an error if a rank is known to have given up.
+    fn stalls(&mut self) -> Result<Vec<(usize, Stall)>> {
+        Ok(Vec::new())
+    }
 
     /// Gives up after an error: on return no span is touched again, and the channel is not used again.
     /// Where it can, it tells the peers `why`, so that they stop waiting.

@@ -28,6 +28,7 @@ pub(crate) struct Predefined(&'static str, Handle, Handle);
 
 impl Predefined {
     pub const WORLD: Self = Self("comm_world", 0x4400_0000, 0x101);
+    pub const SELF: Self = Self("comm_self", 0x4400_0001, 0x102);
     pub const COMM_NULL: Self = Self("comm_null", 0x0400_0000, 0x100);
     pub const DATATYPE_NULL: Self = Self("datatype_null", 0x0c00_0000, 0x200);
     pub const INFO_NULL: Self = Self("info_null", 0x1c00_0000, 0x130);

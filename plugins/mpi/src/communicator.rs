@@ -337,6 +337,6 @@ impl Bootstrap for Members<'_> {
     }
 
     fn channel(&self) -> Result<Box<dyn Channel>, Reason> {
-        Ok(Box::new(HostLink::open(self.communicator, self.rank, self.ranks)?))
+        Ok(Box::new(HostLink::open(self.communicator, self)?))
     }
 }

@@ -13,6 +13,7 @@ mod communicator;
 mod datatype;
 mod handles;
 mod host;
+mod hotline;
 mod jobs;
 mod library;
 mod link;

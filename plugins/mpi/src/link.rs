@@ -7,9 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use tiercoll::transport::{Carried, Channel, Ticket};
-use tiercoll::{Collective, Error, Reason, Signature, Span};
+use tiercoll::transport::{Carried, Channel, Stall, Ticket};
+use tiercoll::{Bootstrap, Collective, Error, Reason, Signature, Span};
 
+use crate::hotline::{self, Hotline};
 use crate::packing::Shape;
 use crate::process::in_hook;
 use crate::tag::{FAREWELL, Tags};
@@ -19,6 +20,8 @@ use crate::{Handle, Result, Status, host, twin};
 const MOST_SPLITS: usize = 256;
 /// How many polls a transfer waits before it looks for a peer's farewell.
 const SUSPICION: u32 = 4096;
+/// Once in this many transfers, the notes that have come are read.
+const ROUND: u32 = 1024;
 /// How long a rank that gives up waits for the transfers that it cannot cancel.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -62,14 +65,17 @@ pub(crate) struct HostLink {
     transfers: Vec<Option<Transfer>>,
     vacant: Vec<usize>,
     polls: u32,
+    /// How many transfers have started, wrapping.
+    started: u32,
+    hotline: Option<Hotline>,
     /// Whether messages may be left unmatched, which makes it a fatal error in MPICH to free the communicator.
     abandoned: bool,
 }
 
 impl HostLink {
     /// Opens a link between the ranks of `parent`. Collective, and all ranks get the same answer.
-    pub fn open(parent: Handle, rank: usize, ranks: usize) -> Result<Self, Reason> {
-        let (host, mut size) = (host(), 0);
+    pub fn open(parent: Handle, members: &dyn Bootstrap) -> Result<Self, Reason> {
+        let (host, rank, ranks, mut size) = (host(), members.rank(), members.ranks(), 0);
         let mut communicator;
         let colour = c_int::from(OPEN.load(Relaxed) >= MOST_SPLITS) * (rank as c_int + 1);
         let (mut bound, mut found) = (0, 0);
@@ -108,6 +114,8 @@ impl HostLink {
             transfers: Vec::new(),
             vacant: Vec::new(),
             polls: 0,
+            started: 0,
+            hotline: Hotline::open(communicator, members)?,
             abandoned: false,
         })
     }
@@ -138,6 +146,10 @@ impl HostLink {
             )
         };
         host.check("a message between nodes", code)?;
+        self.started = self.started.wrapping_add(1);
+        if self.started % ROUND == 1 {
+            hotline::collect();
+        }
         let index = self.vacant.pop().unwrap_or_else(|| {
             self.transfers.push(None);
             self.transfers.len() - 1
@@ -211,12 +223,12 @@ impl HostLink {
     }
 }
 
-fn departure(peer: usize) -> Error {
+pub(crate) fn departure(peer: usize) -> Error {
     Error::Failed(format!("rank {peer} gave up on this communicator after an error, which it has reported"))
 }
 
 /// Ends `request` if it is complete, and gives its error code.
-fn finished(request: &mut Handle, status: &mut Status) -> Option<c_int> {
+pub(crate) fn finished(request: &mut Handle, status: &mut Status) -> Option<c_int> {
     let (host, mut done) = (host(), 0);
     if in_hook() && !host.shell.is_complete(*request) {
         return None;
@@ -268,6 +280,14 @@ impl Channel for HostLink {
         })
     }
 
+    fn tell(&mut self, peer: usize, stall: Stall) {
+        self.hotline.iter().for_each(|hotline| hotline.tell(peer, Some(stall)));
+    }
+
+    fn stalls(&mut self) -> Result<Vec<(usize, Stall)>> {
+        self.hotline.as_ref().map_or(Ok(Vec::new()), Hotline::stalls)
+    }
+
     fn abandon(&mut self, _: &str) {
         let (host, communicator, started) = (host(), self.communicator, Instant::now());
         self.abandoned = true;
@@ -278,6 +298,8 @@ impl Channel for HostLink {
                 (host.mpi.Cancel)(&mut transfer.request);
             }
             for peer in (0..self.ranks as c_int).filter(|&peer| peer as usize != self.rank) {
+                // A peer that waits for a send can miss the farewell, which one of its receives may take.
+                self.hotline.iter().for_each(|hotline| hotline.tell(peer as usize, None));
                 let mut request = 0;
                 if (host.mpi.Isend)(0, 0, host.byte, peer, FAREWELL, communicator, &mut request) == 0 {
                     (host.mpi.Request_free)(&mut request);

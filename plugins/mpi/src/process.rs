@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use tiercoll::{Context, Settings};
 
-use crate::{datatype, host, link};
+use crate::{datatype, host, hotline, link};
 
 struct Process {
     context: Arc<Context>,
@@ -100,6 +100,7 @@ pub(crate) fn in_hook() -> bool {
 pub fn prepare_to_finish() {
     context().stop_progress_thread();
     link::free_retired();
+    hotline::close();
 }
 
 /// Delivers the report and forgets the host's handles, at the end of MPI. It does not call the host.

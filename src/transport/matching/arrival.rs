@@ -4,7 +4,7 @@ use tiercoll_algorithms::Span;
 
 use super::{CREDIT, FIRST_NUMBER, Half, Matching, Order, Stage, price};
 use crate::transport::frame::{Frame, Kind, Malformed, Window, note};
-use crate::transport::{Address, Identity, Ticket};
+use crate::transport::{Address, Identity, Stall, Ticket};
 
 /// The most frames of one peer that wait for a send or a receive here. Each stands for a transfer that the
 /// peer has under way, or is paid for with credit.
@@ -83,6 +83,11 @@ impl Matching {
             Kind::Abort if frame.tag == crate::transport::LOBBY => {}
             Kind::Abort => self.abort(frame.tag, &String::from_utf8_lossy(payload)),
             Kind::Broken => self.lose(peer, format!("reports that {}", String::from_utf8_lossy(payload))),
+            Kind::Stalled => {
+                if let Some(mailbox) = self.mailboxes.get_mut(&frame.tag) {
+                    mailbox.stalls.insert(peer, Stall { call: frame.total, signature: frame.signature() });
+                }
+            }
             // Its receive was abandoned.
             Kind::Data => {}
             Kind::Verbs => return Err("an RDMA frame on a network without RDMA"),

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Half, Mailbox, Matching, Order, Stage, Transfer};
 use crate::transport::frame::{Frame, Kind, Malformed, note};
-use crate::transport::{Address, Identity, Ticket};
+use crate::transport::{Address, Identity, Stall, Ticket};
 
 /// The ticks between the loss of a peer and the failure of its transfers. A peer may have ended only because
 /// another did, and this lets the first cause arrive.
@@ -130,6 +130,18 @@ impl Matching {
             self.orders.push_back(Order::Tell(address, Frame::new(Kind::Abort, tag, 0, 0), note(why)));
         }
         self.recall(|transfer| transfer.tag == tag, &Failure::Abandoned(why.into()));
+    }
+
+    /// Tells `peer` of a stall under `tag`.
+    pub fn tell(&mut self, peer: Address, tag: u64, stall: Stall) {
+        let frame = Frame::new(Kind::Stalled, tag, 0, stall.call as usize).signed(stall.signature);
+        self.orders.push_back(Order::Tell(peer, frame, Vec::new()));
+    }
+
+    /// The latest stall that each peer has told of under `tag`.
+    pub fn stalls(&self, tag: u64) -> Result<FxHashMap<Identity, Stall>, Failure> {
+        let mailbox = self.mailboxes.get(&tag).ok_or_else(Failure::closed)?;
+        mailbox.check().map(|()| mailbox.stalls.clone())
     }
 
     /// Whether the wire may still touch a buffer of the tag.

@@ -20,6 +20,7 @@ impl Matching {
             let is_gone =
                 |peer: &Identity| settled.contains_key(peer) && (tag == LOBBY || forgotten.contains(peer));
             mailbox.next.retain(|peer, _| !is_gone(peer));
+            mailbox.stalls.retain(|peer, _| !is_gone(peer));
             for halves in [&mut mailbox.inbound, &mut mailbox.outbound] {
                 dropped.extend(halves.extract_if(|(peer, _), _| is_gone(peer)));
             }

@@ -25,7 +25,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tiercoll_algorithms::{Signature, Span};
 
 use super::frame::{Frame, Kind, Window};
-use super::{Address, Carried, Counters, Identity, Ticket};
+use super::{Address, Carried, Counters, Identity, Stall, Ticket};
 
 /// The bytes of early messages that one peer can make this process hold.
 pub const CREDIT: usize = 1 << 20;
@@ -128,6 +128,8 @@ struct Mailbox {
     /// Who is told of a failure, besides those with whom there were messages.
     relays: Vec<Address>,
     failure: Option<String>,
+    /// The latest stall that each peer has told of.
+    stalls: FxHashMap<Identity, Stall>,
 }
 
 /// The accounts kept with one peer.
