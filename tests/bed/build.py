@@ -35,6 +35,12 @@ def scenarios(mpi: str, *flags: str) -> Path:
     return build(mpi, sorted(SCENARIOS.glob("*.[ch]")), *flags)
 
 
+def with_harness(mpi: str, family: Path) -> Path:
+    """The program that holds only the scenarios in the file `family`."""
+    harness = [SCENARIOS / f"{name}.c" for name in ("harness", "call", "issue", "elements")]
+    return build(mpi, [family, *harness, *sorted(SCENARIOS.glob("*.h"))], "-O2")
+
+
 def program(mpi: str, name: str, *flags: str) -> Path:
     """One of the programs that stand alone."""
     return build(mpi, [PROGRAMS / name], *flags)

@@ -1,5 +1,6 @@
 """Where a job's ranks run. Each layout gives the command that launches a program on it."""
 
+import os
 from dataclasses import dataclass
 
 from bed.build import PEERS
@@ -8,6 +9,16 @@ from bed.build import PEERS
 def per_rank(name: str, values: list[str]) -> list[str]:
     """A wrapper that gives rank r `values[r]` in the variable `name`, unless that is empty or missing."""
     return [str(PEERS.with_name("per-rank")), f"{name}={','.join(values)}", "--"]
+
+
+def on_two_processors() -> list[str]:
+    """What goes around a launcher to bind its job to two processors."""
+    return ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))]
+
+
+def by_quota(processors: int) -> list[str]:
+    """What goes around a launcher to give its job the time of so many processors. Needs root."""
+    return [str(PEERS.with_name("cpu-quota")), str(processors)]
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,9 @@
 """The scenario families that need no special launch, on one host and across nodes."""
 
-import os
-
 import pytest
 
 from bed.jobs import LINKS
-from bed.layouts import Hosts, OneHost, VirtualNodes
+from bed.layouts import Hosts, OneHost, VirtualNodes, by_quota, on_two_processors
 from bed.mpis import each_mpi, may_leave, some_ranks
 from bed.report import COLLECTIVES, calls
 
@@ -94,9 +92,17 @@ def test_leaving_mpi_on_a_network_that_drops_packets(bed, link):
     outcome.report.assert_served(COLLECTIVES, link)
 
 
-def test_five_ranks_on_two_processors(bed):
-    two = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
-    outcome = bed.scenarios("endurance.ten_thousand_sums", OneHost(5), around=["taskset", "-c", two])
+# On a machine of two processors, only the smaller quota ever stops the job.
+@pytest.mark.parametrize(
+    "around",
+    [
+        pytest.param(on_two_processors(), id="affinity"),
+        pytest.param(by_quota(2), id="quota-of-2", marks=pytest.mark.full),
+        pytest.param(by_quota(1), id="quota-of-1", marks=pytest.mark.full),
+    ],
+)
+def test_five_ranks_on_few_processors(bed, around):
+    outcome = bed.scenarios("endurance.ten_thousand_sums", OneHost(5), around=around)
     assert calls(outcome.report.served, "allreduce") == 10_000
 
 
