@@ -1,6 +1,7 @@
 //! The agreed table of where a team's ranks are.
 
 use std::hash::BuildHasher;
+use std::iter::once;
 use std::ops::{Range, RangeInclusive};
 
 use hashbrown::HashTable;
@@ -69,59 +70,35 @@ impl Placement {
 
     /// Like [`new`](Self::new), for `count` ranks whose locations are stored in some other form.
     pub fn of(count: usize, locate: impl Fn(usize) -> Location) -> Self {
-        // Fresh pages cost more than the work, so a host is known by its lowest rank alone.
-        let (mut lowest, mut switch_numbers) = (HashTable::with_capacity(count), FxHashMap::default());
-        let host_of = |rank: &u32| locate(*rank as usize).host;
-        let hash = |rank: &u32| FxBuildHasher.hash_one(host_of(rank));
-        let mut seats: Vec<(u32, u32)> = Vec::with_capacity(count);
-        let (mut sizes, mut switches, mut shared_cache) = (Vec::new(), Vec::new(), true);
-        for rank in 0..count as u32 {
-            let Location { switch, host, cache, .. } = locate(rank as usize);
-            let entry = lowest.entry(hash(&rank), |other| host_of(other) == host, hash);
-            let first = *entry.or_insert(rank).get() as usize;
-            let node = seats.get(first).map_or(sizes.len(), |seat| seat.0 as usize);
-            if node == sizes.len() {
-                let next = switch_numbers.len() as u32;
-                sizes.push(0);
-                switches.push(*switch_numbers.entry(switch).or_insert(next));
-            }
-            seats.push((node as u32, sizes[node]));
-            sizes[node] += 1;
-            shared_cache &= cache != Location::UNKNOWN && cache == locate(first).cache;
-        }
+        // Fresh pages cost more than the work, so each table first serves another purpose.
+        let Hosts { mut seats, sizes, mut switches, switch_sizes, shared_cache } = Hosts::of(count, locate);
 
         // A counting sort of the nodes by switch.
-        let mut switch_sizes = vec![0; switch_numbers.len()];
-        switches.iter().for_each(|&switch| switch_sizes[switch as usize] += 1);
-        let switch_starts = starts_of(&switch_sizes);
-        let (mut free, mut sorted_sizes) = (switch_starts.clone(), vec![0; sizes.len()]);
-        let renumber = |(switch, &size): (u32, &u32)| {
-            let node = free[switch as usize];
-            (free[switch as usize], sorted_sizes[node as usize]) = (node + 1, size);
-            node
-        };
-        let renumbered: Vec<u32> = switches.into_iter().zip(&sizes).map(renumber).collect();
-        let switches =
-            (0..).zip(switch_sizes).flat_map(|(switch, size)| (0..size).map(move |_| switch)).collect();
+        let switch_starts = summed(once(0).chain(switch_sizes).collect());
+        let (mut free, mut starts) = (switch_starts.clone(), vec![0; switches.len() + 1]);
+        let mut unsorted = switches.iter();
+        for rank in 0..count {
+            let lowest = seats[rank].0 as usize;
+            if lowest == rank {
+                let node = &mut free[*unsorted.next().expect("each host has a switch") as usize];
+                (seats[rank].0, starts[*node as usize + 1]) = (*node, sizes[rank]);
+                *node += 1;
+            } else {
+                seats[rank].0 = seats[lowest].0;
+            }
+        }
+        for (switch, nodes) in (0..).zip(switch_starts.windows(2)) {
+            switches[nodes[0] as usize..nodes[1] as usize].fill(switch);
+        }
+        let size = |size: Option<u32>| size.map_or(0, |size| size as usize);
+        let crowding = size(starts[1..].iter().copied().min())..=size(starts.iter().copied().max());
 
-        let starts = starts_of(&sorted_sizes);
-        let mut ranks = vec![0; seats.len()];
-        for (rank, (node, member)) in seats.iter_mut().enumerate() {
-            *node = renumbered[*node as usize];
-            ranks[(starts[*node as usize] + *member) as usize] = rank as u32;
+        let (starts, mut ranks) = (summed(starts), sizes);
+        for (rank, &(node, member)) in (0..).zip(&seats) {
+            ranks[(starts[node as usize] + member) as usize] = rank;
         }
-        let size = |size: Option<&u32>| size.map_or(0, |&size| size as usize);
-        let crowding = size(sizes.iter().min())..=size(sizes.iter().max());
-        Self {
-            seats,
-            shared_cache,
-            blocked: ranks.is_sorted(),
-            ranks,
-            starts,
-            switches,
-            switch_starts,
-            crowding,
-        }
+        let blocked = ranks.is_sorted();
+        Self { seats, ranks, starts, switches, switch_starts, crowding, blocked, shared_cache }
     }
 
     /// The number of ranks.
@@ -208,12 +185,52 @@ impl Placement {
     }
 }
 
-/// Where each of a row of runs starts, given their sizes, and where the last ends.
-fn starts_of(sizes: &[u32]) -> Vec<u32> {
-    let mut start = 0;
-    let end = |size: &u32| {
-        start += size;
-        start
-    };
-    std::iter::once(0).chain(sizes.iter().map(end)).collect()
+/// The ranks by host, where a host is known by its lowest rank.
+struct Hosts {
+    /// For each rank, its host and its number there.
+    seats: Vec<(u32, u32)>,
+    /// How many ranks each host has, and 0 for the ranks that are not one's lowest.
+    sizes: Vec<u32>,
+    /// The switch of one host after another, and how many hosts each switch has.
+    switches: Vec<u32>,
+    switch_sizes: Vec<u32>,
+    shared_cache: bool,
+}
+
+impl Hosts {
+    fn of(count: usize, locate: impl Fn(usize) -> Location) -> Self {
+        let (mut hosts, mut switch_numbers) = (HashTable::with_capacity(count), FxHashMap::default());
+        let host_of = |rank: &u32| locate(*rank as usize).host;
+        let hash = |rank: &u32| FxBuildHasher.hash_one(host_of(rank));
+        let (mut seats, mut sizes) = (Vec::with_capacity(count), vec![0; count]);
+        let (mut switches, mut switch_sizes, mut shared_cache) =
+            (Vec::with_capacity(count), Vec::new(), true);
+        for rank in 0..count as u32 {
+            let Location { switch, host, cache, .. } = locate(rank as usize);
+            let lowest =
+                *hosts.entry(hash(&rank), |other| host_of(other) == host, hash).or_insert(rank).get();
+            if lowest == rank {
+                let number = *switch_numbers.entry(switch).or_insert_with(|| {
+                    switch_sizes.push(0);
+                    switch_sizes.len() - 1
+                });
+                switches.push(number as u32);
+                switch_sizes[number] += 1;
+            }
+            seats.push((lowest, sizes[lowest as usize]));
+            sizes[lowest as usize] += 1;
+            shared_cache &= cache != Location::UNKNOWN && cache == locate(lowest as usize).cache;
+        }
+        Self { seats, sizes, switches, switch_sizes, shared_cache }
+    }
+}
+
+/// Each number with all those before it added.
+fn summed(mut numbers: Vec<u32>) -> Vec<u32> {
+    let mut sum = 0;
+    for number in &mut numbers {
+        sum += *number;
+        *number = sum;
+    }
+    numbers
 }

@@ -124,7 +124,10 @@ impl Roster {
                 number,
             },
         )?;
-        if cards.iter().any(|card| card.version != version) {
+        let alike = cards.iter().take_while(|card| card.version == version);
+        let mut numbers = Vec::with_capacity(cards.len());
+        numbers.extend(alike.map(|card| card.number));
+        if numbers.len() < cards.len() {
             return Err("the ranks' versions of tiercoll differ");
         }
         let settings = context.accord.settle(bootstrap, held, cards.iter().map(|card| card.settings))?;
@@ -152,7 +155,6 @@ impl Roster {
         if reached == MAPPED {
             context.report.fell_back("single_copy", "the system refuses cross-memory attach to a rank");
         }
-        let numbers: Vec<u32> = cards.iter().map(|card| card.number).collect();
         let route = match placement.nodes() {
             1 => None,
             _ => Route::agree(context, bootstrap, &settings.transports, &numbers)?,
