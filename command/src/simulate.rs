@@ -100,6 +100,12 @@ fn set(costs: &mut Costs, text: &str) -> Result<(), String> {
     if name.eq_ignore_ascii_case("eager") {
         return parse_size(value).map(|bytes| costs.eager = bytes);
     }
+    if name.eq_ignore_ascii_case("stall") {
+        let share = value.parse().ok().filter(|share| (0.0..=1.0).contains(share));
+        return share
+            .map(|share| costs.stall = share)
+            .ok_or("it is a share from 0 to 1, such as 0.25".into());
+    }
     let Costs { cache, numa, host, switch, cluster, copy, reduce, attach, pin, .. } = costs;
     let (figure, is_speed) = if let Some((level, figure)) = name.split_once('.') {
         let levels =

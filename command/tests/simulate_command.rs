@@ -52,6 +52,7 @@ fn mistakes_are_refused_with_their_cause() {
         ("bcast --costs swich.latency=1", "did you mean `switch`"),
         ("bcast --costs switch.latency=2us", "plain number of seconds"),
         ("bcast --costs copy=0", "bytes a second"),
+        ("bcast --costs stall=2", "a share from 0 to 1"),
     ] {
         let complaint = simulate(arguments).unwrap_err();
         assert!(complaint.contains(cause), "{arguments}: {complaint}");

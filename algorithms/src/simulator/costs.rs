@@ -47,6 +47,8 @@ pub struct Costs {
     pub pin: f64,
     /// The longest message that leaves without waiting for its receive.
     pub eager: usize,
+    /// A longer one waits for its receiver's answer, which queues behind this share of what that host is sending.
+    pub stall: f64,
 }
 
 impl Default for Costs {
@@ -62,6 +64,7 @@ impl Default for Costs {
             attach: 1e-6,
             pin: 15e9,
             eager: 8 << 10,
+            stall: 0.0,
         }
     }
 }

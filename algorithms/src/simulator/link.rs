@@ -43,6 +43,8 @@ struct Message {
     runs: Runs,
     depth: usize,
     eager: bool,
+    /// Whether its receiver's answer has queued behind that host's own data.
+    answered: bool,
     /// The ports that it has passed.
     hops: usize,
     /// When its first and its last byte reach the next port.
@@ -61,6 +63,8 @@ pub(super) struct Messages {
     free: Vec<usize>,
     /// For each sender and receiver, the messages that have one end only: all sends, or all receives.
     unmatched: FxHashMap<(u32, u32), VecDeque<u32>>,
+    /// For each host's outward port, the bytes of the sends that wait for an answer. Kept only if answers stall.
+    unanswered: FxHashMap<usize, usize>,
 }
 
 impl Messages {
@@ -139,6 +143,10 @@ impl World<'_> {
             self.ranks[rank].memory.receiving.add(span, number);
         }
 
+        if sending && self.stalls(from, to, span.len()) {
+            *self.unanswered(from) += span.len();
+        }
+
         let (process, message) = (&mut self.ranks[rank], &mut self.messages.all[number]);
         process.transfers += 1;
         let end =
@@ -167,10 +175,42 @@ impl World<'_> {
         Ok(Transfer { number, sending })
     }
 
+    /// Whether a message has to wait for an answer that queues behind data.
+    fn stalls(&self, from: usize, to: usize, len: usize) -> bool {
+        let costs = &self.machine.costs;
+        costs.stall > 0.0
+            && len > costs.eager
+            && self.agenda.is_timed()
+            && self.machine.distance(from, to) >= Switch
+    }
+
+    fn unanswered(&mut self, rank: usize) -> &mut usize {
+        self.messages.unanswered.entry(self.machine.port(rank, Switch, true)).or_default()
+    }
+
+    /// How long an answer that `rank` gives at `time` stays in its host's queue.
+    ///
+    /// Hosts that answer each other race: the data of the first to get its answer holds up the answer that it gives.
+    /// A model without noise would call every such race a tie, so all answers get the mean delay.
+    fn stall(&mut self, rank: usize, time: f64) -> f64 {
+        let queued = (self.ports[self.machine.port(rank, Switch, true)] - time).max(0.0);
+        let coming = *self.unanswered(rank) as f64 / self.machine.costs.switch.shared;
+        self.machine.costs.stall * (queued + coming)
+    }
+
     /// Moves a message through the next port on its route.
     pub fn hop(&mut self, number: usize) {
-        let Message { from, to, hops, mut head, mut tail, send, .. } = self.messages.all[number];
+        let Message { from, to, hops, mut head, mut tail, send, answered, .. } = self.messages.all[number];
         let (len, distance) = (send.map_or(0, |send| send.span.len()), self.machine.distance(from, to));
+        if hops == 0 && self.stalls(from, to, len) {
+            if !answered {
+                head += self.stall(to, head);
+                let message = &mut self.messages.all[number];
+                (message.answered, message.head) = (true, head);
+                return self.agenda.add(head, Event::Hop(number as u32));
+            }
+            *self.unanswered(from) -= len;
+        }
         let level = self.machine.costs.at(distance);
         let route = if self.agenda.is_timed() { route(distance) } else { &[] };
         if let Some(&(port, outward)) = route.get(hops) {

@@ -55,7 +55,7 @@ pub(super) struct World<'a> {
     pub outcome: Outcome,
     pub operations: u64,
     /// When each port is free again.
-    ports: Vec<f64>,
+    pub ports: Vec<f64>,
     failure: Option<Failure>,
 }
 

@@ -68,3 +68,14 @@ fn a_post_moves_its_flag_and_its_payload_to_each_reader() {
         |bytes| check(&Machine::blocked(&[5]), &plan, &Case::new(Collective::Bcast, bytes)).unwrap().lines;
     assert_eq!([lines(8), lines(640)], [4, 4 * 11]);
 }
+
+#[test]
+fn an_answer_stalls_only_behind_its_own_hosts_data() {
+    let (mut machine, len) = (Machine::blocked(&[1, 1]), 16 * MIB);
+    machine.costs.stall = 0.25;
+    let once = len as f64 / machine.costs.switch.shared;
+    assert_near(exchange(&machine, &[(0, 1)], len).time, once);
+    assert_near(exchange(&machine, &[(0, 1), (1, 0)], len).time, 1.25 * once);
+    machine.costs.eager = len;
+    assert_near(exchange(&machine, &[(0, 1), (1, 0)], len).time, once);
+}
