@@ -47,6 +47,13 @@ def test_every_kind_of_cell_is_served_and_right(tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("api", ["rust", "c"])
+def test_an_api_makes_every_call_in_every_mode(tmp_path, api):
+    rows = record(tmp_path / "results.json", api)["rows"]
+    assert len({row["call"] for row in rows if row["subject"] == api}) == 17 * 3
+
+
+@pytest.mark.full
 def test_calls_that_tiercoll_did_not_serve_are_named():
     arguments = ["ompi4+tiercoll", "--collectives=scan,exscan", "--sizes=8", *BRIEFLY]
     assert "left to its host: scan\n" in script("compare", *arguments, TIERCOLL_RULES="scan:@host").stdout

@@ -104,3 +104,14 @@ static int in_place(const Cell *cell, int root) {
     int rooted = is_gather(cell->kind) || is_scatter(cell->kind) || cell->kind == REDUCE;
     return cell->has[INPLACE] && (!rooted || me == root);
 }
+
+/* For the interfaces other than MPI: the cells that they are timed in, and how their ranks meet. */
+static inline int is_plain(const Cell *cell) {
+    int odd = cell->has[INPLACE] || cell->has[UNALIGNED] || cell->has[USER];
+    return cell->element == F64 && cell->kind != DUP && !odd;
+}
+
+static inline int allgather(const void *mine, void *all, size_t size, void *context) {
+    (void)context;
+    return MPI_Allgather(mine, size, MPI_BYTE, all, size, MPI_BYTE, MPI_COMM_WORLD);
+}

@@ -1,6 +1,7 @@
 """Runs colltime.c under several contenders in turn.
 
-A contender is an MPI that tests/bed/peers knows, MPI+tiercoll, or floor (floor.c; 2 ranks on one host).
+A contender is an MPI that tests/bed/peers knows, MPI+tiercoll, one of tiercoll's own APIs (rust, c), or floor
+(floor.c; 2 ranks on one host). Open MPI launches the last three.
 """
 
 import os
@@ -20,6 +21,9 @@ from bed.layouts import Hosts, Layout, OneHost
 
 SOURCES = Path(__file__).resolve().parents[1]
 TIERCOLL = build.TIERCOLL
+HEADER = build.ROOT / "plugins/c/include/tiercoll.h"
+# The library that colltime.c links with for each API.
+APIS = {"rust": "tiercoll_bench", "c": "tiercoll"}
 FLAGS = ("-O3", "-march=native")
 # The two reasons for which tiercoll may leave a call to its host.
 UNDRIVEN, RULED = "this MPI cannot drive tiercoll's non-blocking calls", "a rule says @host"
@@ -99,20 +103,26 @@ class Runner:
     seconds: float
     tiercoll: Path
 
-    def program(self, mpi: str) -> Path:
-        return build.build(mpi, [SOURCES / "colltime.c", *sorted(SOURCES.glob("colltime/*.h"))], *FLAGS)
+    def program(self, contender: str, mpi: str) -> Path:
+        sources, flags = [SOURCES / "colltime.c", *sorted(SOURCES.glob("colltime/*.h"))], [*FLAGS]
+        if library := APIS.get(contender):
+            folder = self.tiercoll.resolve().parent
+            sources.append(HEADER)
+            flags += [f'-DINTERFACE="colltime/through_{contender}.h"', f"-I{HEADER.parent}"]
+            flags += [f"-L{folder}", f"-Wl,-rpath,{folder}", f"-l{library}"]
+        return build.build(mpi if mpi.endswith("-abi") else mpi.partition("-")[0], sources, *flags)
 
     def launch(self, bed: Bed, contender: str, timed: list[Cell], *, reports: bool = False) -> Outcome:
-        mpi, _, addition = contender.partition("+")
+        mpi, _, addition = ("ompi4" if contender in (*APIS, "floor") else contender).partition("+")
         loader: Command = (self.tiercoll.resolve(), "run") if addition else ()
         if contender == "floor":
-            mpi, flags = "ompi4", (*FLAGS, "-shared", "-fPIC", "-Wno-unused-parameter", "-U_GNU_SOURCE")
+            flags = (*FLAGS, "-shared", "-fPIC", "-Wno-unused-parameter", "-U_GNU_SOURCE")
             loader = ("env", f"LD_PRELOAD={build.build(mpi, [SOURCES / 'floor.c'], *flags)}")
         if not (triples := arguments(contender, timed, 0 if reports else self.seconds)):
             return Outcome(bed.directory, 0, "", "")
         env = {name: value for name, value in os.environ.items() if name.startswith("TIERCOLL_")}
         env |= {} if reports else {"TIERCOLL_REPORT": ""}
-        program = self.program(mpi if mpi.endswith("-abi") else mpi.partition("-")[0])
+        program = self.program(contender, mpi)
         outcome = bed.run([program, *triples], self.layout, mpi, env=env, loader=loader)
         if outcome.status:
             output = outcome.stdout[-500:] + outcome.stderr[:1500]

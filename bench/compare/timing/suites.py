@@ -47,6 +47,8 @@ def each(collectives: Iterable[str], *options: str) -> list[str]:
     return [f"{collective}:{option}" for option in options for collective in collectives]
 
 
+EACH_MODE = cells(each(ALL, "blocking", "nonblocking", "persistent"), FEW_SIZES)
+
 SUITES = {
     "headline": Suite(
         "Barrier, allreduce, bcast and allgather, to 16 MiB",
@@ -69,6 +71,8 @@ SUITES = {
     "late": Suite("One rank 200 µs late", cells(each(ALL, "late"), [8, 256 * KIB])),
     "dup": Suite("Duplicate, allreduce, free", cells(["dup"], [8])),
     "threads": Suite("`MPI_THREAD_MULTIPLE`", cells(each(ALL, "multiple"), FEW_SIZES)),
+    "rust": Suite("The Rust API: all 17, in each mode", EACH_MODE, {"rust": ("ompi4", "mpich5", "impi")}),
+    "c": Suite("The C API: all 17, in each mode", EACH_MODE, {"c": ("ompi4", "mpich5", "impi")}),
     "3-ranks": Suite("All 17, 3 ranks", cells(ALL, FEW_SIZES), CROWDED, ranks=3),
     "8-ranks": Suite("All 17, 8 ranks", cells(ALL, [8, 4 * KIB, 64 * KIB]), CROWDED, ranks=8),
     "2-hosts-of-1": Suite(
