@@ -104,6 +104,7 @@ impl Context {
         self.watchdog.stop();
         self.take_leave();
         self.networks().for_each(Network::shut_down);
+        self.symmetric.hang_up();
         self.trees.shut_down();
     }
 }

@@ -152,6 +152,8 @@ impl<T: Pod> AsMut<[T]> for Buffer<T> {
 /// A put has *landed*, as far as a rank knows, once that rank has seen a signal that came with it or after a
 /// [`fence`](Self::fence), or has heard in any way from its origin after a [`quiet`](Self::quiet).
 ///
+/// A put to a rank that has dropped its part, or has ended its job, goes nowhere and is no error.
+///
 /// Nothing keeps puts, gets and slices apart but the program's own signals and barriers, so none is safe:
 ///
 /// ```compile_fail,E0608

@@ -5,6 +5,7 @@
 //! belong to the process, so a target answers for as long as it lives, whatever it has freed.
 
 use std::sync::{Arc, Mutex};
+use std::task::Poll;
 
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
@@ -77,6 +78,16 @@ pub struct Target {
 impl Target {
     pub fn explain(&self, failure: Failure) -> String {
         failure.among(&[self.address], |_| self.number)
+    }
+
+    /// What its `reply` says of the request, and of the puts before it.
+    fn verdict(&self, reply: Carried) -> Result<(), String> {
+        let what = match reply.signature.call {
+            0 => return Ok(()),
+            code if code == Refusal::Freed as u32 => "has freed its part of the allocation",
+            _ => "refused an operation that was not within its symmetric memory",
+        };
+        Err(format!("rank {} {what}", self.number))
     }
 }
 
@@ -169,7 +180,27 @@ impl Endpoint {
         };
         drop(origin);
         let (asked, sent) = (self.finish(context, asked), sent.map(|sent| self.finish(context, sent)));
-        asked.and(sent.transpose()).map(drop).map_err(|failure| target.explain(failure))
+        let outcome = asked.and(sent.transpose());
+        outcome.map(drop).or_else(|failure| self.excuse(context, &target, failure))
+    }
+
+    /// A put to a rank that has ended on purpose is no error, like one to a part that is freed. That rank may well
+    /// have ended because the put had come.
+    #[cold]
+    fn excuse(&self, context: &Context, target: &Target, failure: Failure) -> Result<(), String> {
+        context.wait_until(|| {
+            let is_idle = self.serve(&context.symmetric);
+            match self.has_departed(target) {
+                true => Poll::Ready(Ok(())),
+                false if is_idle => Poll::Ready(Err(target.explain(failure.clone()))),
+                false => Poll::Pending,
+            }
+        })
+    }
+
+    /// Whether the farewell of `target` has been served.
+    pub fn has_departed(&self, target: &Target) -> bool {
+        self.server.lock().unwrap().departed.contains(&target.address.identity())
     }
 
     /// Starts a get.
@@ -185,16 +216,9 @@ impl Endpoint {
         }
     }
 
-    fn hear(&self, context: &Context, target: &Target, started: [Started; 2]) -> Result<(), String> {
+    fn hear(&self, context: &Context, started: [Started; 2]) -> Result<Carried, Failure> {
         let [asked, reply] = started.map(|started| self.finish(context, started));
-        let rank = target.number;
-        match asked.and(reply).map_err(|failure| target.explain(failure))?.signature.call {
-            0 => Ok(()),
-            code if code == Refusal::Freed as u32 => {
-                Err(format!("rank {rank} has freed its part of the allocation"))
-            }
-            _ => Err(format!("rank {rank} refused an operation that was not within its symmetric memory")),
-        }
+        asked.and(reply)
     }
 
     /// Fills `to` as `request` says.
@@ -209,7 +233,8 @@ impl Endpoint {
         to: Span,
     ) -> Result<(), String> {
         // SAFETY: both outlive the wait.
-        self.hear(context, &target, unsafe { self.ask(&target, &request, to) })
+        let reply = self.hear(context, unsafe { self.ask(&target, &request, to) });
+        target.verdict(reply.map_err(|failure| target.explain(failure))?)
     }
 
     /// Waits until the targets have applied every put that was made before.
@@ -221,7 +246,10 @@ impl Endpoint {
             targets.iter().map(|it| unsafe { self.ask(&it.0, &request, Span::EMPTY) }).collect();
         let mut outcome = Ok(());
         for ((target, latest), started) in targets.iter().zip(started) {
-            outcome = outcome.and(self.hear(context, target, started));
+            outcome = outcome.and(match self.hear(context, started) {
+                Ok(reply) => target.verdict(reply),
+                Err(failure) => self.excuse(context, target, failure),
+            });
             let (mut origin, identity) = (self.origin.lock().unwrap(), target.address.identity());
             if origin.unconfirmed.get(&identity).is_some_and(|now| now.1 == *latest) {
                 origin.unconfirmed.remove(&identity);
@@ -230,7 +258,21 @@ impl Endpoint {
         outcome
     }
 
-    /// Tells the watchers that this process ends on purpose. The network delivers it as it shuts down.
+    /// The processes that may be waiting for this one.
+    fn acquaintances(&self) -> Vec<Address> {
+        let heard = self.server.lock().unwrap().heard.clone();
+        let mut all: FxHashMap<_, _> =
+            heard.into_iter().map(|origin| (origin, Address::new(origin, &[]))).collect();
+        all.extend(&self.origin.lock().unwrap().watchers);
+        all.into_values().collect()
+    }
+
+    /// Closes the connections of a network that has shut down, so that nobody waits for its answer.
+    pub fn hang_up(&self) {
+        self.acquaintances().iter().for_each(|peer| self.network.disconnect(peer.identity()));
+    }
+
+    /// Tells its acquaintances that this process ends on purpose. The network delivers it as it shuts down.
     pub fn take_leave(&self) {
         static REQUEST: Request = Request {
             action: FAREWELL,
@@ -242,9 +284,9 @@ impl Endpoint {
             signal: 0,
             value: 0,
         };
-        for (_, watcher) in self.origin.lock().unwrap().watchers.drain() {
-            // SAFETY: the request lasts for ever. A watcher that is gone needs no word.
-            let _ = unsafe { self.send(&watcher, REQUESTS, span_of(bytemuck::bytes_of(&REQUEST))) };
+        for peer in self.acquaintances() {
+            // SAFETY: the request lasts for ever. A peer that is gone needs no word.
+            let _ = unsafe { self.send(&peer, REQUESTS, span_of(bytemuck::bytes_of(&REQUEST))) };
         }
     }
 }

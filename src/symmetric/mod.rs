@@ -137,6 +137,11 @@ impl Heap {
         }
     }
 
+    /// Comes after the networks have shut down, which a buffer may outlive by any time.
+    pub fn hang_up(&self) {
+        self.endpoints().for_each(|endpoint| endpoint.hang_up());
+    }
+
     #[inline(never)]
     fn serve_all(&self) {
         self.endpoints().for_each(|endpoint| _ = endpoint.serve(self));

@@ -30,7 +30,8 @@ pub struct Server {
     current: Option<(Address, Ticket, Stage)>,
     /// The origins that are yet to be told of an invalid put.
     refused: FxHashSet<Identity>,
-    /// The processes that have ended on purpose.
+    /// The origins that it has heard from, and the processes that have ended on purpose.
+    pub heard: FxHashSet<Identity>,
     pub departed: FxHashSet<Identity>,
 }
 
@@ -54,7 +55,14 @@ fn locate(heap: &Heap, request: &Request) -> Result<(Option<Arc<Region>>, Span),
 impl Server {
     pub fn new(network: Arc<Network>) -> Self {
         let inbox = vec![0; size_of::<Request>() + INLINE].into();
-        Self { network, inbox, current: None, refused: FxHashSet::default(), departed: FxHashSet::default() }
+        Self {
+            network,
+            inbox,
+            current: None,
+            refused: FxHashSet::default(),
+            heard: FxHashSet::default(),
+            departed: FxHashSet::default(),
+        }
     }
 
     /// Takes a turn. True if no request is left.
@@ -95,6 +103,7 @@ impl Server {
 
     /// Acts on the request in the inbox.
     fn obey(&mut self, heap: &Heap, origin: Address, carried: Carried) {
+        self.heard.insert(origin.identity());
         let Some((head, tail)) =
             self.inbox.get(..carried.len).and_then(|it| it.split_at_checked(size_of::<Request>()))
         else {

@@ -9,8 +9,9 @@ use super::Allocation;
 use super::endpoint::ALARM;
 use crate::team::Roster;
 
-/// How many ranks one rank watches, since each on another node costs a connection.
-const WATCHED: usize = 64;
+/// How many ranks one rank watches, since each on another node costs a connection. With few, a small test
+/// needs the alarm.
+const WATCHED: usize = if cfg!(test) { 2 } else { 64 };
 /// How long a wait lasts before it looks at them, and between its looks.
 const PULSE: Duration = Duration::from_millis(500);
 /// A wait looks at the clock once in this many rounds.
@@ -119,7 +120,7 @@ impl<'a> Vigil<'a> {
             };
         }
         let Ok((endpoint, target)) = self.signals.way_to(rank) else { return Fate::Alive };
-        if endpoint.server.lock().unwrap().departed.contains(&target.address.identity()) {
+        if endpoint.has_departed(&target) {
             return Fate::Departed;
         }
         endpoint

@@ -12,6 +12,7 @@ fn each_prints_its_results() {
         ("allreduce", "rank 0 of 4: the sum is 10"),
         ("collectives", "highest 7.5 on rank 3, gathered [1, 2, 2, 3, 3, 3], joined 1234"),
         ("requests", "sum 6, least 0, most 3, power 256"),
+        ("signals", "rank 0 received 4, and the sum is 10"),
         ("teams", "row 1, column 2 down to rank 2, nodes 2"),
     ] {
         let program = std::env::current_exe().unwrap().with_file_name("../examples").join(name);

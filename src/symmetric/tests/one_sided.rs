@@ -190,3 +190,55 @@ fn a_put_to_a_rank_that_has_freed_its_part_is_harmless() {
         }
     });
 }
+
+#[test]
+fn a_put_to_a_rank_that_has_shut_down_is_harmless_too() {
+    job_on(
+        &[0, 1],
+        |_| settings(),
+        |process| {
+            let (window, signals) = window_and_signals(&process.team());
+            // SAFETY: nothing reads what is put.
+            unsafe {
+                if process.rank == 0 {
+                    signals.signal(1, 0, Set(1)).unwrap();
+                    process.meet();
+                    process.context.quiet().unwrap();
+                    window.put(1, 0, span(&mut vec![1; 40_000])).unwrap();
+                    fails(window.get(1, 0, span(&mut [0])), "rank 1 ");
+                } else {
+                    signals.signal_wait_until(0, Equal, 1, None).unwrap();
+                    process.context.shut_down();
+                    process.meet();
+                }
+            }
+            process.meet();
+        },
+    );
+}
+
+#[test]
+fn ranks_that_do_not_watch_a_lost_one_hear_of_it_from_those_that_do() {
+    job_on(
+        &[0, 1, 2, 3, 4],
+        |_| settings(),
+        |process| {
+            let (_, signals) = window_and_signals(&process.team());
+            process.meet();
+            if process.rank == 2 {
+                let network = process.context.networks().next().unwrap();
+                network.shut_down();
+                signals
+                    .roster
+                    .route
+                    .iter()
+                    .flat_map(|route| &*route.addresses)
+                    .for_each(|it| network.disconnect(it.identity()));
+            } else {
+                // SAFETY: the word is a signal.
+                fails(unsafe { signals.signal_wait_until(0, Equal, 1, None) }, "will not come: rank 2 ");
+            }
+            process.meet();
+        },
+    );
+}
