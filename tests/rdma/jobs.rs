@@ -117,11 +117,13 @@ fn a_link_that_goes_down_gives_an_error_that_names_the_device_and_the_peer() {
 #[test]
 fn puts_gets_and_signals_keep_their_order_on_memory_that_is_registered_once() {
     const LEN: usize = 40_000;
+    // The kernel bars a process from a device that it opened with other capabilities.
+    limit_locked_memory(256 << 20);
     for mut rank in start(&[0, 1], &[], |mut job| {
         let (window, signals) =
             (job.allocate_window::<u64>(3 * LEN).unwrap(), job.allocate_signals(1).unwrap());
         // From here on, rank 1 could register nothing more.
-        limit_locked_memory(0);
+        setrlimit(Resource::Memlock, Rlimit { current: Some(0), maximum: Some(0) }).unwrap();
         let peer = 1 - job.rank();
         // SAFETY: the peer touches only the first third, and the signal and the barrier order that.
         unsafe {
