@@ -71,13 +71,16 @@ pub async fn run_gated(team: &State, plan: &Plan, operation: &dyn Operation, gat
         LOADED => Poll::Ready(Ok(())),
         _ => Poll::Ready(Err(team.fail(Error::Failed("a rank's CUDA stream failed".into())))),
     });
-    opened.await?;
-    let (call, reduction) = (&operation.call(), operation.reduction());
-    let Some(gpu) = &team.gpu else { return team.execute(plan, call, reduction, 0).await };
-    let work = Work { team, gpu, plan: *plan, call, reduction };
-    team.execute_uncounted(plan, call, reduction).await?;
-    work.count(plan.algorithm.info().name, STAGED);
-    Ok(())
+    let (opened, call, reduction) = (opened.await, &operation.call(), operation.reduction());
+    let Some(gpu) = &team.gpu else {
+        opened?;
+        return team.execute(plan, call, reduction, 0).await;
+    };
+    let outcome = if opened.is_ok() { team.execute_uncounted(plan, call, reduction).await } else { opened };
+    gpu.gated.fetch_sub(1, Release);
+    outcome.inspect(|()| {
+        Work { team, gpu, plan: *plan, call, reduction }.count(plan.algorithm.info().name, STAGED)
+    })
 }
 
 enum Way {
@@ -146,7 +149,8 @@ impl Team {
     /// Puts a call on the CUDA stream `stream`: it starts after the stream's earlier work, and later work sees its
     /// results. Every rank must enqueue it, all in place or none, on buffers on its stream's device.
     ///
-    /// It returns at once, except that the first call that NCCL can serve waits for the other ranks.
+    /// It returns at once, except that the first call that NCCL can serve waits for the other ranks, and any other
+    /// for the team's [started](Self::start) calls. If the stream is being captured, keep the result until that ends.
     ///
     /// # Safety
     /// As for [`start`](Self::start), with buffers that stay valid until the stream has passed the call.
@@ -248,6 +252,12 @@ impl Team {
 
     unsafe fn enqueue_gated(&self, plan: &Plan, gated: Gated, stream: &Stream) -> Result<Arc<Gated>> {
         self.context().need_progress_thread()?;
+        let team = self.state();
+        if let Some(gpu) = &team.gpu {
+            // CUDA does not see that the stream will wait for earlier calls, and may put their copies behind it.
+            let is_clear = || team.under_way() <= gpu.gated.load(Acquire);
+            team.context.wait_until(|| if is_clear() { Poll::Ready(()) } else { Poll::Pending });
+        }
         let (gated, device, handle) = (Arc::new(gated), &stream.device, stream.handle());
         let word = gated.mirror.pinned.word();
         let (address, equal) = (word.as_ptr() as u64, CU_STREAM_WAIT_VALUE_EQ as u32);
@@ -260,6 +270,7 @@ impl Team {
             gated.mirror.load(stream)?;
             write(LOADED)?;
             // From here the host's part always runs, so the stream is never left waiting.
+            team.gpu.as_ref().map(|gpu| gpu.gated.fetch_add(1, Release));
             self.start(plan, gated.clone());
             device.within(|| invoke!(device.driver, cuStreamWaitValue32_v2(handle, address, DONE, equal)))?;
             gated.mirror.store(stream)?;

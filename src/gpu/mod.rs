@@ -18,6 +18,7 @@ mod work;
 
 use std::cell::Cell;
 use std::path::Path;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use driver::Driver;
@@ -65,6 +66,8 @@ pub(crate) struct Gpu {
     lookout: Lookout,
     rules: Option<Selector>,
     nccl: OnceLock<Result<Arc<nccl::Communicator>, Reason>>,
+    /// How many of the calls under way wait for a stream.
+    gated: AtomicUsize,
     /// The algorithm and the transport of the latest call, if they are not the plan's and the team's.
     pub way: Cell<Option<(&'static str, &'static str)>>,
 }
@@ -96,6 +99,7 @@ impl Gpu {
                 rules,
                 nccl: OnceLock::new(),
                 lookout: Lookout::default(),
+                gated: 0.into(),
                 way: None.into(),
             })
         }))

@@ -128,6 +128,11 @@ impl State {
         self.queue.is_empty()
     }
 
+    /// How many non-blocking calls are under way.
+    pub fn under_way(&self) -> usize {
+        self.queue.pending.load(Acquire)
+    }
+
     async fn work(&self) {
         loop {
             let (plan, operation) = self.queue.current.borrow().clone().expect("polled only with a job");

@@ -45,6 +45,15 @@ fn scenario(rank: &mut Rank, world: &mut Communicator, name: &str) -> Result {
             std::fs::write(sign, "").unwrap();
             rank.compare(large, wait()?)
         }
+        // CUDA may put the first call's copies behind the second's wait for it, so the first must have ended.
+        "start-then-enqueue" => {
+            let (started, calls) = (rank.start(large), || {
+                rank.team.context().report.summary().rows.iter().map(|row| row.calls).sum::<u64>()
+            });
+            let enqueued = rank.enqueue(large)?;
+            assert!(calls() > 0, "a stream waits behind a call that still needs CUDA");
+            [started()?, enqueued()?].into_iter().try_for_each(|found| rank.compare(large, found))
+        }
         "reset" => {
             rank.gpus[0].expect("a reset needs a device").reset();
             rank.gpus = [Some(Gpu::open(me as i32)); 2];

@@ -117,6 +117,7 @@ fn calls_on_a_stream_follow_and_precede_its_other_work() {
     run("a:0,a:1,b:0 enqueue-alone stream", &[]).ran("", 12);
     run("a:0,a:1 communicator-on-stream", &[]).ran("allreduce", 0);
     run("a:0,b:0 communicator-on-stream", &[]).ran("", 1);
+    run("a:0,b:0 start-then-enqueue", &[]).ran("", 1);
 }
 
 #[test]
