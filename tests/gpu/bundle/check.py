@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -64,23 +65,29 @@ def run(commands: list[tuple[list[str], dict[str, str]]], patterns: list[str]) -
         for (command, variables), path in zip(commands, logs, strict=True):
             with path.open("w") as log:
                 env = {**os.environ, **variables}
+                env.pop("NCCL_DEBUG_FILE", None)
                 processes.append(
                     subprocess.Popen(command, env=env, stdout=log, stderr=log, start_new_session=True)
                 )
         try:
-            statuses = [process.wait(LIMIT_S) for process in processes]
-        except subprocess.TimeoutExpired:
-            statuses = [-signal.SIGKILL] * len(processes)
+            # NCCL waits for ever for a rank that has failed, so the first failure ends the others.
+            deadline = time.monotonic() + LIMIT_S
+            while time.monotonic() < deadline:
+                statuses = [process.poll() for process in processes]
+                if any(statuses) or None not in statuses:
+                    break
+                time.sleep(0.02)
         finally:
             for process in processes:
                 if process.poll() is None:
                     os.killpg(process.pid, signal.SIGKILL)
                     process.wait()
-        for status, path in zip(statuses, logs, strict=True):
+        for status, path in sorted(zip(statuses, logs, strict=True), key=lambda pair: not pair[0]):
             output = path.read_text(errors="replace")
             missing = [pattern for pattern in patterns if not re.search(pattern, output)]
             if status != 0 or missing:
-                raise Failure(f"{output[-6000:]}\nstatus {status}; not in the output: {missing}")
+                ending = f"no end in {LIMIT_S} s" if status is None else f"status {status}"
+                raise Failure(f"{output[-6000:]}\n{ending}; not in the output: {missing}")
 
 
 def through_nccl(variables: dict[str, str], patterns: list[str]) -> None:
