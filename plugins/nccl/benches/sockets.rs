@@ -1,5 +1,6 @@
 //! The plugin over TCP against a bare loop on a non-blocking socket, between two processes on the loopback
-//! interface. The two take turns, and each figure is the median of its rounds.
+//! interface. The two take short turns, each first in every other round, so that noise hits both. The times are medians,
+//! and a ratio is the median of the rounds' own ratios.
 
 #![allow(dead_code, reason = "the tests use the rest of their host")]
 
@@ -13,11 +14,13 @@ use std::time::Instant;
 
 use host::Plugin;
 
-const ROUNDS: usize = 15;
+/// How many pairs of connections are timed. Congestion control settles at another rate on each, for good.
+const CONNECTIONS: usize = 25;
+const ROUNDS: usize = 4;
 const SMALL: usize = 8;
-const TRIPS: usize = 4000;
+const TRIPS: usize = 250;
 const LARGE: usize = 512 << 10;
-const MESSAGES: usize = 256;
+const MESSAGES: usize = 64;
 /// NCCL keeps this many steps under way, each in a buffer of its own.
 const STEPS: usize = 8;
 
@@ -42,11 +45,11 @@ impl Way for TcpStream {
 }
 
 /// The plugin, with a receiving comm and a sending one, each with its registration.
-struct Comms(Plugin, [(usize, usize); 2]);
+struct Comms<'a>(&'a Plugin, [(usize, usize); 2]);
 
-impl Way for Comms {
+impl Way for Comms<'_> {
     fn stream(&mut self, sends: bool, buffer: &mut [u8], len: usize, count: usize) {
-        let (plugin, (comm, region), mut requests) = (&self.0, self.1[usize::from(sends)], [0; STEPS]);
+        let (plugin, (comm, region), mut requests) = (self.0, self.1[usize::from(sends)], [0; STEPS]);
         let mut started = 0;
         for index in 0..count {
             while started < count.min(index + STEPS) {
@@ -64,18 +67,32 @@ impl Way for Comms {
     }
 }
 
-/// Microseconds for a small message one way, and gigabytes a second for large ones.
-fn measure(way: &mut dyn Way, leads: bool, buffer: &mut [u8]) -> [f64; 2] {
+/// Microseconds for a small message one way.
+fn latency(way: &mut dyn Way, leads: bool, buffer: &mut [u8]) -> f64 {
+    let mut trips =
+        |count: usize| (0..2 * count).for_each(|turn| way.stream(leads == (turn % 2 == 0), buffer, SMALL, 1));
+    trips(TRIPS / 10);
     let start = Instant::now();
-    (0..2 * TRIPS).for_each(|turn| way.stream(leads == (turn % 2 == 0), buffer, SMALL, 1));
-    let (latency, start) = (start.elapsed().as_secs_f64() / (2 * TRIPS) as f64, Instant::now());
-    way.stream(leads, buffer, LARGE, MESSAGES);
-    way.stream(!leads, buffer, SMALL, 1);
-    [latency * 1e6, (LARGE * MESSAGES) as f64 / start.elapsed().as_secs_f64() / 1e9]
+    trips(TRIPS);
+    start.elapsed().as_secs_f64() * 1e6 / (2 * TRIPS) as f64
 }
 
-fn run(mut socket: TcpStream, leads: bool) {
-    let (plugin, mut buffer) = (Plugin::started(12), vec![1; STEPS * LARGE]);
+/// Gigabytes a second for large messages.
+fn rate(way: &mut dyn Way, leads: bool, buffer: &mut [u8]) -> f64 {
+    let start = Instant::now();
+    way.stream(leads, buffer, LARGE, MESSAGES);
+    way.stream(!leads, buffer, SMALL, 1);
+    (LARGE * MESSAGES) as f64 / start.elapsed().as_secs_f64() / 1e9
+}
+
+fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<f64> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// The rounds of each figure on one new pair of connections: the bare loop's value, and the plugin's.
+fn rounds(plugin: &Plugin, mut socket: TcpStream, leads: bool, buffer: &mut [u8]) -> [[[f64; 2]; ROUNDS]; 2] {
     let (listener, mut handle) = plugin.listen(0).unwrap();
     socket.write_all(&handle).and_then(|()| socket.read_exact(&mut handle)).unwrap();
     let mut comms = [None; 2];
@@ -83,19 +100,38 @@ fn run(mut socket: TcpStream, leads: bool) {
         comms[0] = comms[0].or_else(|| plugin.accept(listener).unwrap());
         comms[1] = comms[1].or_else(|| plugin.connect(0, &mut handle).unwrap());
     }
-    let comms = comms.map(|comm| (comm.unwrap(), plugin.register(comm.unwrap(), &buffer, 1).unwrap()));
-    let mut comms = Comms(plugin, comms);
+    plugin.close_listen(listener);
+    let comms = comms.map(|comm| (comm.unwrap(), plugin.register(comm.unwrap(), buffer, 1).unwrap()));
     socket.set_nodelay(true).and_then(|()| socket.set_nonblocking(true)).unwrap();
 
-    let mut round = |_| [measure(&mut socket, leads, &mut buffer), measure(&mut comms, leads, &mut buffer)];
-    let rounds: Vec<_> = (0..ROUNDS).map(&mut round).collect();
+    let ways: [&mut dyn Way; 2] = [&mut socket, &mut Comms(plugin, comms)];
+    let figures = [latency, rate].map(|measure| {
+        let mut round = |index: usize| {
+            let mut values = [0.0; 2];
+            [index % 2, 1 - index % 2]
+                .into_iter()
+                .for_each(|way| values[way] = measure(ways[way], leads, buffer));
+            values
+        };
+        // This one warms up.
+        round(0);
+        std::array::from_fn(round)
+    });
+    for (sends, (comm, region)) in [false, true].into_iter().zip(comms) {
+        plugin.deregister(comm, region);
+        plugin.close(comm, sends);
+    }
+    figures
+}
+
+fn run(connect: impl Fn() -> TcpStream, leads: bool) {
+    let (plugin, mut buffer) = (Plugin::started(12), vec![1; STEPS * LARGE]);
+    let all: Vec<_> = (0..CONNECTIONS).map(|_| rounds(&plugin, connect(), leads, &mut buffer)).collect();
     for (figure, name) in ["8 B, µs one way", "512 KiB, GB/s"].into_iter().enumerate().filter(|_| leads) {
-        let [bare, ours] = [0, 1].map(|way| {
-            let mut values: Vec<f64> = rounds.iter().map(|round| round[way][figure]).collect();
-            values.sort_by(f64::total_cmp);
-            values[ROUNDS / 2]
-        });
-        println!("{name:16} bare {bare:6.2}   plugin {ours:6.2}   ratio {:.2}", ours / bare);
+        let rounds = || all.iter().flat_map(|figures| figures[figure]);
+        let [bare, ours] = [0, 1].map(|way| median(rounds().map(|round| round[way])));
+        let ratio = median(rounds().map(|[bare, ours]| ours / bare));
+        println!("{name:16} bare {bare:6.2}   plugin {ours:6.2}   ratio {ratio:.2}");
     }
 }
 
@@ -111,9 +147,9 @@ fn main() {
             let listener = TcpListener::bind("127.0.0.1:0").unwrap();
             let mut peer =
                 again.env("SOCKETS_ROLE", listener.local_addr().unwrap().to_string()).spawn().unwrap();
-            run(listener.accept().unwrap().0, true);
+            run(|| listener.accept().unwrap().0, true);
             assert!(peer.wait().unwrap().success());
         }
-        Ok(address) => run(TcpStream::connect(address).unwrap(), false),
+        Ok(address) => run(|| TcpStream::connect(address).unwrap(), false),
     }
 }
