@@ -156,3 +156,39 @@ pub fn usage(settings: &Settings, name: &str) -> Result<Usage> {
         client.network.pause(Duration::from_millis(1));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::transport::tests::{eventually, settings};
+
+    #[test]
+    fn a_reply_that_is_longer_than_its_room_is_a_refusal() {
+        let [client, node] =
+            [0, 1].map(|_| Client::new(&settings(""), Transport::Tcp, Key([7; 16])).unwrap());
+        let (address, mut reply) = (node.network.address(), lobby::encode(&Reply::Ok(None)));
+        for (len, outcome) in [
+            (REPLY, Ok(None)),
+            (REPLY + 1, Err(tiercoll_sharp::Refusal::Request)),
+            (8 << 20, Err(tiercoll_sharp::Refusal::Request)),
+        ] {
+            reply.resize(len, b' ');
+            let from = Span::new(reply.as_ptr() as usize, len);
+            // SAFETY: the reply is kept until its transfer has ended.
+            let sent =
+                unsafe { node.network.send(&client.network.address(), LOBBY, Signature::default(), from) }
+                    .unwrap();
+            let mut asked = pin!(client.ask(&address, &Request::Hello(lobby::VERSION)));
+            let heard = eventually(|| {
+                node.network.progress();
+                let Poll::Ready(heard) = asked.as_mut().poll(&mut task::Context::from_waker(Waker::noop()))
+                else {
+                    return None;
+                };
+                Some(heard)
+            });
+            assert_eq!(heard, Ok(outcome));
+            eventually(|| node.network.test(sent).is_ready().then_some(()));
+        }
+    }
+}

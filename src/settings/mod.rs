@@ -86,6 +86,12 @@ settings! {
     JobWide transports: Transports = "shm",
     /// The interface of each TCP rail, up to 4: a name, `prefix*`, an address or a subnet. The default is the fastest.
     Local tcp_interfaces: Vec<Interface> = "",
+    /// The size of each socket's send buffer. `0` leaves it to the kernel, which adapts it.
+    Local tcp_send_buffer: usize = "0",
+    /// The same for its receive buffer.
+    Local tcp_receive_buffer: usize = "0",
+    /// The sockets or queue pairs between two processes on each rail, up to 128.
+    Local connections: Bounded<128> = "1",
     /// The RDMA port of each rail, up to 4, such as `mlx5_0,mlx5_1:2`. The default is the nearest one or two.
     Local verbs_devices: Devices = "",
     /// The PCI address of a device, such as this rank's GPU, that the default RDMA ports should be near.
@@ -102,6 +108,10 @@ settings! {
     Local verbs_mtu: usize = "4096",
     /// Splits RDMA reads and writes at this size, or at the port's limit if that is less.
     Local verbs_longest_transfer: usize = "1g",
+    /// Splits a long message over the queue pairs. Without it, whole messages take turns with them.
+    Local verbs_split: bool = "1",
+    /// Gives InfiniBand packets a global route header even within a subnet.
+    Local verbs_global_header: bool = "0",
     /// Lets the adapter use PCIe relaxed ordering.
     Local verbs_relaxed_ordering: bool = "1",
     /// How long a peer's host may be silent before the peer counts as dead. A peer that computes is not silent.

@@ -8,14 +8,17 @@ use bytemuck::{Pod, Zeroable};
 /// The most rails between two processes.
 pub const RAILS: usize = 4;
 
+/// The most connections between two processes, on all rails.
+pub(super) const SLOTS: usize = RAILS * 128;
+
 /// What a caller must prove that it knows.
 pub type Secret = [u8; 16];
 
-/// The random name of a [`Network`](super::Network). It is a multiple of [`RAILS`], and never 0.
+/// The random name of a [`Network`](super::Network). It is never 0, and its low bits are left for a connection's number.
 pub type Identity = u64;
 
 pub(super) fn is_identity(number: u64) -> bool {
-    number != 0 && number.is_multiple_of(RAILS as u64)
+    number != 0 && number.is_multiple_of(SLOTS as u64)
 }
 
 /// Bytes that nobody can guess.
@@ -60,23 +63,17 @@ impl Address {
     }
 
     /// The bytes of a [`compact`](Self::compact) address.
-    pub const COMPACT: usize = Self::SHORT + (RAILS - 1) * size_of::<u16>();
+    pub const COMPACT: usize = Self::SHORT;
 
-    /// An address whose rails share one interface, in fewer bytes.
+    /// The address of the first rail alone, in fewer bytes.
     pub fn compact(&self) -> [u8; Self::COMPACT] {
-        let ports = self.listeners[1..].iter().flat_map(|listener| listener.port.to_ne_bytes());
-        let mut bytes = bytemuck::bytes_of(self)[..Self::SHORT].iter().copied().chain(ports);
-        std::array::from_fn(|_| bytes.next().unwrap_or(0))
+        bytemuck::pod_read_unaligned(&bytemuck::bytes_of(self)[..Self::COMPACT])
     }
 
     /// The address that [`compact`](Self::compact) gave these bytes for.
     pub fn from_compact(bytes: &[u8; Self::COMPACT]) -> Self {
-        let (mut address, (first, ports)) = (Self::zeroed(), bytes.split_at(Self::SHORT));
-        bytemuck::bytes_of_mut(&mut address)[..Self::SHORT].copy_from_slice(first);
-        for (rail, port) in (1..).zip(ports.chunks(2)) {
-            address.listeners[rail] =
-                Listener { port: bytemuck::pod_read_unaligned(port), ..address.listeners[0] };
-        }
+        let mut address = Self::zeroed();
+        bytemuck::bytes_of_mut(&mut address)[..Self::COMPACT].copy_from_slice(bytes);
         address
     }
 

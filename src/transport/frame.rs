@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use tiercoll_algorithms::{Signature, Span};
 
+use super::address::SLOTS;
 use super::{RAILS, Ticket};
 
 /// The most bytes of a long message in one [`Kind::Data`] frame, behind which other frames may have to wait.
@@ -11,6 +12,8 @@ pub const CHUNK: usize = 1 << 20;
 pub const EAGER: usize = 64 << 10;
 /// The longest payload that is not part of a message.
 pub const NOTE: usize = 1 << 10;
+/// The longest of a [`Kind::Verbs`] frame, which may describe every queue pair.
+pub const CARDS: usize = 32 * SLOTS;
 
 /// What a frame means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +42,7 @@ pub enum Kind {
     Stalled,
 }
 
-const KINDS: [Kind; 11] = {
+pub(super) const KINDS: [Kind; 11] = {
     use Kind::*;
     [Eager, Announce, Grant, Data, Written, Taken, Credit, Abort, Broken, Verbs, Stalled]
 };
@@ -66,6 +69,7 @@ impl Frame {
     /// The bytes of a header.
     pub const SIZE: usize = size_of::<Self>();
 
+    #[inline]
     pub fn new(kind: Kind, tag: u64, number: u32, total: usize) -> Self {
         Self { kind: kind as u32, tag, number, total: total as u64, ..Self::zeroed() }
     }
@@ -75,15 +79,18 @@ impl Frame {
         Self { kind: kind as u32, ..self }
     }
 
+    #[inline]
     pub fn signed(self, signature: Signature) -> Self {
         Self { call: signature.call, bytes: signature.bytes, ..self }
     }
 
+    #[inline]
     pub fn signature(&self) -> Signature {
         Signature { call: self.call, bytes: self.bytes }
     }
 
     /// The frame's kind, if its payload is no longer than that kind allows.
+    #[inline]
     pub fn kind(&self) -> Result<Kind, Malformed> {
         let kind = *KINDS.get(self.kind as usize).ok_or("a frame of no known kind")?;
         let longest = match kind {
@@ -92,6 +99,7 @@ impl Frame {
             }
             Kind::Eager => EAGER,
             Kind::Data => CHUNK,
+            Kind::Verbs => CARDS,
             _ => NOTE,
         };
         if self.len as usize <= longest { Ok(kind) } else { Err("an oversized frame") }

@@ -15,7 +15,7 @@ mod registration;
 mod route;
 mod tcp;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 #[cfg(feature = "verbs")]
 mod verbs;
 #[cfg(not(feature = "verbs"))]
@@ -32,7 +32,7 @@ pub use choice::{Bounded, Devices, Transport, Transports};
 pub use matching::Failure;
 pub use network::Network;
 pub use obstacle::Refusal;
-pub use registration::{DmaBuf, Flush, Registration, rdma_takes_dmabuf};
+pub use registration::{DmaBuf, Flush, Registration, guard_rdma_against_fork, rdma_takes_dmabuf};
 pub(crate) use route::{Networks, Route};
 pub use tcp::{Interface, discover};
 use tiercoll_algorithms::{Result, Signature, Span};
@@ -118,6 +118,8 @@ pub struct Counters {
     pub held: u64,
     /// Bytes that this process put on each rail.
     pub rails: [u64; RAILS],
+    /// The most sockets or queue pairs that have carried them to one peer.
+    pub width: u64,
     /// System calls that wrote to a connection.
     pub writes: u64,
     /// System calls that read something from a connection.
@@ -140,4 +142,13 @@ pub struct Counters {
     pub refused: u64,
     /// Peers dropped for a malformed frame.
     pub malformed: u64,
+}
+
+impl Counters {
+    /// Counts bytes that were put on `rail`, through a peer's socket or queue pair number `index`.
+    #[inline]
+    fn carried(&mut self, rail: usize, index: usize, bytes: u64) {
+        self.rails[rail] += bytes;
+        self.width = self.width.max(index as u64 + 1);
+    }
 }

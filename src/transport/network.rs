@@ -145,7 +145,11 @@ impl Network {
         signature: Signature,
         from: Span,
     ) -> Result<Ticket, Failure> {
-        self.begin(peer, |wires| wires.matching.send(peer.identity, tag, signature, from))
+        self.begin(peer, |wires| {
+            // SAFETY: the caller's promise.
+            unsafe { wires.write_ahead(peer.identity, tag, signature, from) };
+            wires.matching.send(peer.identity, tag, signature, from)
+        })
     }
 
     /// Starts to receive the next message from `peer`. It connects too, so that it learns if `peer` is dead.
@@ -156,6 +160,7 @@ impl Network {
         self.begin(peer, |wires| wires.matching.receive(peer.identity, tag, to))
     }
 
+    #[inline(always)]
     fn begin(
         &self,
         peer: &Address,
@@ -212,6 +217,10 @@ impl Network {
 
     /// Sleeps until a socket needs attention, or for `time`. For waits that may be long.
     pub fn pause(&self, time: Duration) {
+        let mut wires = self.shared.lock();
+        wires.sockets.watch_all();
+        wires.settle();
+        drop(wires);
         sleep_on(&self.poller, time);
     }
 
@@ -266,6 +275,7 @@ impl Drop for Network {
 }
 
 impl Shared {
+    #[inline]
     fn lock(&self) -> MutexGuard<'_, Wires> {
         self.wires.lock().unwrap()
     }

@@ -11,6 +11,8 @@ use crate::{Settings, Span};
 
 pub const EAGER: usize = 0;
 
+pub fn guard_against_fork() {}
+
 pub enum Verbs {}
 
 impl Verbs {

@@ -2,7 +2,7 @@
 
 use tiercoll_algorithms::Span;
 
-use super::frame::{Frame, Kind, Malformed};
+use super::frame::{EAGER, Frame, Kind, Malformed};
 use super::matching::Matching;
 use super::{Identity, Ticket};
 
@@ -44,11 +44,19 @@ impl Payload {
 
 impl Parser {
     /// The part of a receive that the stream's next bytes belong in, if any.
+    #[inline]
     pub fn rest<'a>(&self, matching: &Matching) -> &'a mut [u8] {
         self.payload.as_ref().and_then(|payload| payload.rest(matching)).unwrap_or_default()
     }
 
+    /// Whether the stream is within a chunk of a long message, which another is likely to follow.
+    #[inline]
+    pub fn is_in_long_frame(&self) -> bool {
+        self.payload.as_ref().is_some_and(|payload| payload.frame.len as usize > EAGER)
+    }
+
     /// Counts bytes that were put into the [`rest`](Self::rest). A digest must follow.
+    #[inline]
     pub fn landed(&mut self, bytes: usize) {
         if let Some(payload) = &mut self.payload {
             payload.read += bytes;
@@ -56,7 +64,32 @@ impl Parser {
     }
 
     /// Takes the stream's next bytes.
+    #[inline]
     pub fn digest(&mut self, mut bytes: &[u8], sink: &mut Sink) -> Result<(), Malformed> {
+        // Most reads hold whole short messages that are waited for.
+        while self.payload.is_none() && self.partial.is_empty() {
+            let Some((header, rest)) = bytes.split_first_chunk::<{ Frame::SIZE }>() else {
+                if bytes.is_empty() {
+                    return Ok(());
+                }
+                break;
+            };
+            let frame: Frame = bytemuck::cast(*header);
+            match rest.split_at_checked(frame.len as usize) {
+                Some((payload, rest))
+                    if frame.kind() == Ok(Kind::Eager)
+                        && sink.matching.deliver(sink.peer, &frame, payload)? =>
+                {
+                    bytes = rest
+                }
+                _ => break,
+            }
+        }
+        self.digest_any(bytes, sink)
+    }
+
+    #[inline(never)]
+    fn digest_any(&mut self, mut bytes: &[u8], sink: &mut Sink) -> Result<(), Malformed> {
         loop {
             let Some(payload) = &mut self.payload else {
                 let Some(header) = gather(&mut self.partial, &mut bytes, Frame::SIZE) else { return Ok(()) };

@@ -17,6 +17,12 @@ pub fn rdma_takes_dmabuf(settings: &Settings) -> Result<bool, Refusal> {
     Verbs::open(settings).map(|verbs| verbs.takes_dmabuf())
 }
 
+/// Keeps registered memory out of forked children from now on, where the kernel would otherwise let a fork part
+/// it from the adapter. It must come before the process's first registration.
+pub fn guard_rdma_against_fork() {
+    super::verbs::guard_against_fork();
+}
+
 /// Keeps memory registered with a network's adapters.
 pub struct Registration(Option<(Arc<Network>, Span, u64)>);
 

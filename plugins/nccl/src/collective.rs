@@ -17,7 +17,7 @@ use crate::connection::{Handle, Listener, connect, patiently};
 use crate::environment::{flag, number, variable};
 use crate::log::{self, Result};
 use crate::requests::Requests;
-use crate::transfer;
+use crate::transfer::{self, Buffer};
 
 /// A reduction that NCCL names.
 #[derive(Clone, Copy)]
@@ -30,6 +30,11 @@ impl Reducer {
         let found = element.zip([Op::Sum, Op::Product, Op::Max, Op::Min].get(op as usize).copied());
         let found = found.and_then(|(element, op)| Some(Self(Kernel::find(element, op)?, element, op)));
         found.ok_or_else(|| Code::ARGUMENT.because(format!("collnet has no operation {op} on type {kind}")))
+    }
+
+    /// Whether its type is one of those that came with the third generation of SHARP.
+    pub fn is_recent(self) -> bool {
+        matches!(self.1, Element::I8 | Element::U8 | Element::Bf16)
     }
 
     pub fn size(self) -> usize {
@@ -141,7 +146,8 @@ fn pass(comm: transfer::Comm, bytes: &mut [u8]) -> Result<usize> {
     let mut len = 0;
     // SAFETY: the comm stays in place, and is dropped before the bytes are.
     unsafe {
-        let request = patiently(|| comm.start(&[(Span::new(bytes.as_mut_ptr() as usize, bytes.len()), 0)]))?;
+        let buffer = Buffer { span: Span::new(bytes.as_mut_ptr() as usize, bytes.len()), ..Buffer::EMPTY };
+        let request = patiently(|| comm.start(&[buffer]))?;
         patiently(|| Ok(transfer::test(request, |_, size| len = size)?.is_ready().then_some(())))?;
     }
     Ok(len)
@@ -198,6 +204,15 @@ impl Comm {
             team: team.inspect_err(|_| context.shut_down())?,
             requests: Requests::new(REQUESTS).into(),
         })
+    }
+
+    /// Fails the collectives that are under way, if there are any, and lets go of their buffers.
+    pub fn recall(&self) {
+        let (requests, mut is_busy) = (self.requests.lock().unwrap(), false);
+        requests.each(|(_, work)| is_busy |= work.outcome.get().is_none());
+        if is_busy {
+            self.team.abandon();
+        }
     }
 
     fn ranks(&self) -> usize {

@@ -29,6 +29,7 @@ pub struct Handle {
     /// Random, so that no two comms of a process have tags in common.
     tag: u64,
     address: [u8; Address::COMPACT],
+    padding: [u8; 6],
 }
 
 const _: () = assert!(size_of::<Handle>() == 64);
@@ -52,6 +53,7 @@ impl Listener {
             rdma: device.is_rdma.into(),
             tag,
             address: network.invitation().compact(),
+            padding: [0; 6],
         };
         Ok(Self { device, class, handle, network: Some(network) })
     }

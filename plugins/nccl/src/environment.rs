@@ -44,7 +44,9 @@ impl Filter<'_> {
         let (excludes, list) = self.0.strip_prefix('^').map_or((false, self.0), |rest| (true, rest));
         let (exact, list) = list.strip_prefix('=').map_or((false, list), |rest| (true, rest));
         let matches = |item: &str| {
-            let (wanted, number) = item.split_once(':').filter(|_| port.is_some()).unwrap_or((item, ""));
+            let (wanted, rest) = item.split_once(':').filter(|_| port.is_some()).unwrap_or((item, ""));
+            // A rail and a plane may follow the port.
+            let number = rest.split(':').next().unwrap_or_default();
             (if exact { name == wanted } else { name.starts_with(wanted) })
                 && (number.is_empty() || number.parse().ok() == port)
         };
@@ -63,6 +65,7 @@ mod tests {
         assert_eq!(chosen("mlx5_1"), [1, 1, 1, 0]);
         assert_eq!(chosen("=mlx5_1"), [1, 1, 0, 0]);
         assert_eq!(chosen("=mlx5_1:2, rxe0,"), [0, 1, 0, 1]);
+        assert_eq!(chosen("=mlx5_1:2:0:1,rxe0::3"), [0, 1, 0, 1]);
         assert_eq!(chosen("^mlx5"), [0, 0, 0, 1]);
         assert_eq!(chosen("^=mlx5_1:1"), [0, 1, 1, 1]);
     }

@@ -24,18 +24,27 @@ impl<T> Requests<T> {
     /// Starts a request, unless there are too many, which tells NCCL to call again.
     #[inline]
     pub fn start(&mut self, start: impl FnOnce() -> Result<T>) -> Result<Option<Opaque>> {
-        let is_free = |index: &usize| self.slots[*index].try_lock().is_ok_and(|slot| slot.is_none());
-        let index = match (self.next..self.slots.len()).chain(0..self.next).find(is_free) {
-            Some(index) => index,
-            None if self.slots.len() == self.most => return Ok(None),
-            None => {
-                self.slots.push(Box::default());
-                self.slots.len() - 1
+        loop {
+            let vacant = |index: usize| {
+                Some((index, self.slots[index].try_lock().ok().filter(|slot| slot.is_none())?))
+            };
+            if let Some((index, mut slot)) =
+                (self.next..self.slots.len()).chain(0..self.next).find_map(vacant)
+            {
+                *slot = Some(start()?);
+                self.next = index + 1;
+                return Ok(Some(std::ptr::from_ref(&*self.slots[index]) as Opaque));
             }
-        };
-        self.next = index + 1;
-        *self.slots[index].lock().unwrap() = Some(start()?);
-        Ok(Some(std::ptr::from_ref(&*self.slots[index]) as Opaque))
+            if self.slots.len() == self.most {
+                return Ok(None);
+            }
+            self.slots.push(Box::default());
+        }
+    }
+
+    /// Shows each request that has not been found done.
+    pub fn each(&self, mut look: impl FnMut(&T)) {
+        self.slots.iter().for_each(|slot| slot.lock().unwrap().iter().for_each(&mut look));
     }
 
     /// Polls a request, and frees it if it has succeeded. One that has failed fails again if it is tested again.

@@ -7,13 +7,6 @@ use std::ffi::{c_char, c_int};
 use crate::abi::*;
 use crate::calls::{self, collnet, net};
 
-/// A table's name, which NCCL compares before it calls anything.
-#[repr(transparent)]
-pub struct Name(pub *const c_char);
-
-// SAFETY: it points to a constant.
-unsafe impl Sync for Name {}
-
 pub type Absent = Option<unsafe extern "C" fn()>;
 
 /// Where a call puts a comm, a registration or a request.
@@ -21,6 +14,7 @@ pub type Out = *mut Opaque;
 
 macro_rules! entry {
     () => { Absent };
+    ($wrapper:ident; $($parameter:ty),+) => { $wrapper<entry!($($parameter),+)> };
     ($($parameter:ty),+) => { unsafe extern "C" fn($($parameter),+) -> Code };
 }
 
@@ -30,17 +24,17 @@ macro_rules! table {
         table!(@declare $table $entries);
         $(table!(@export $table, $size, $symbol, $properties, $entries);)+
     };
-    (@declare $table:ident { $($offset:literal $name:ident($($parameter:ty),*) = $function:expr;)* }) => {
+    (@declare $table:ident { $($offset:literal $name:ident($($parameter:ty),*) $(in $wrapper:ident)? = $function:expr;)* }) => {
         #[repr(C)]
         pub struct $table<Properties> {
-            pub name: Name,
-            $(pub $name: entry!($($parameter),*),)*
+            pub name: *const c_char,
+            $(pub $name: entry!($($wrapper;)? $($parameter),*),)*
         }
     };
     (@export $table:ident, $size:literal, $symbol:ident, $properties:ty,
-        { $($offset:literal $name:ident($($parameter:ty),*) = $function:expr;)* }) => {
+        { $($offset:literal $name:ident($($parameter:ty),*) $(in $wrapper:ident)? = $function:expr;)* }) => {
         #[unsafe(no_mangle)]
-        pub static $symbol: $table<$properties> = $table { name: Name(c"tiercoll".as_ptr()), $($name: $function,)* };
+        pub static mut $symbol: $table<$properties> = $table { name: c"tiercoll".as_ptr(), $($name: $function,)* };
         layout!($table<$properties>, $size: name 0 $(, $name $offset)*);
     };
 }
@@ -174,7 +168,7 @@ table! {
 
 table! {
     CollNet8, 136, ncclCollNetPlugin_v8: Properties8; {
-        8 init(Option<Logger>) = collnet::init;
+        8 init(Option<Logger>) = collnet::init_v8;
         16 devices(*mut c_int) = calls::devices;
         24 properties(c_int, *mut Properties) = collnet::properties;
         32 listen(c_int, Opaque, Out) = calls::listen;
@@ -184,8 +178,8 @@ table! {
         64 register_dmabuf() = None;
         72 deregister(Opaque, Opaque) = collnet::deregister;
         80 allreduce(Opaque, Opaque, Opaque, c_int, c_int, c_int, Opaque, Opaque, Out) = collnet::allreduce;
-        88 allgather(Opaque, Opaque, c_int, *const Part<u32>, usize, usize, usize, Opaque, Out) = collnet::allgather;
-        96 reduce_scatter(Opaque, c_int, *const Part<u32>, Opaque, usize, usize, usize, c_int, c_int, Opaque, Out) = collnet::reduce_scatter;
+        88 allgather(Opaque, Opaque, c_int, *const Part<u32>, usize, usize, usize, Opaque, Out) in Option = Some(collnet::allgather);
+        96 reduce_scatter(Opaque, c_int, *const Part<u32>, Opaque, usize, usize, usize, c_int, c_int, Opaque, Out) in Option = Some(collnet::reduce_scatter);
         104 flush(Opaque, Opaque, c_int, Opaque, Out) = collnet::flush;
         112 test(Opaque, *mut c_int, *mut c_int) = collnet::test;
         120 close(Opaque) = collnet::close;
@@ -205,8 +199,8 @@ table! {
         64 register_dmabuf() = None;
         72 deregister(Opaque, Opaque) = collnet::deregister;
         80 allreduce(Opaque, Opaque, Opaque, usize, c_int, c_int, Opaque, Opaque, Out) = collnet::allreduce;
-        88 allgather(Opaque, Opaque, c_int, *const Part<usize>, usize, usize, usize, Opaque, Out) = collnet::allgather;
-        96 reduce_scatter(Opaque, c_int, *const Part<usize>, Opaque, usize, usize, usize, c_int, c_int, Opaque, Out) = collnet::reduce_scatter;
+        88 allgather(Opaque, Opaque, c_int, *const Part<usize>, usize, usize, usize, Opaque, Out) in Option = Some(collnet::allgather);
+        96 reduce_scatter(Opaque, c_int, *const Part<usize>, Opaque, usize, usize, usize, c_int, c_int, Opaque, Out) in Option = Some(collnet::reduce_scatter);
         104 flush(Opaque, Opaque, c_int, Opaque, Out) = collnet::flush;
         112 test(Opaque, *mut c_int, *mut c_int) = collnet::test;
         120 close(Opaque) = collnet::close;

@@ -3,6 +3,7 @@
 //! Each of NCCL's tags has a tag of its own on the network, whose messages match receives in order. So a send finds
 //! the oldest buffer with its tag, and never has to be declined because its receive is not the oldest.
 
+use std::collections::BTreeSet;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -44,11 +45,23 @@ struct State {
     requests: Requests<Request>,
 }
 
+/// One buffer of a send or a receive, as NCCL gives it.
+#[derive(Clone, Copy)]
+pub struct Buffer {
+    pub span: Span,
+    pub tag: c_int,
+    pub registration: Opaque,
+}
+
+impl Buffer {
+    pub const EMPTY: Self = Self { span: Span::EMPTY, tag: 0, registration: std::ptr::null_mut() };
+}
+
 struct Request {
     /// The comm, which owns the request and is not moved while it has any.
     comm: *const Comm,
-    /// Each buffer's ticket until it is done, and its room and then its message's length.
-    buffers: [(Option<Ticket>, usize); GROUP],
+    /// Each buffer's ticket until it is done, when the buffer is cut to its message.
+    buffers: [(Option<Ticket>, Buffer); GROUP],
     count: usize,
     flush: Option<Flush>,
     polls: u32,
@@ -90,19 +103,26 @@ impl Comm {
     }
 
     fn request(&self, count: usize) -> Request {
-        Request { comm: self, buffers: [(None, 0); GROUP], count, flush: None, polls: 0, fault: None }
+        Request {
+            comm: self,
+            buffers: [(None, Buffer::EMPTY); GROUP],
+            count,
+            flush: None,
+            polls: 0,
+            fault: None,
+        }
     }
 
-    /// Starts to send from or to receive into `buffers`, each with its tag.
+    /// Starts to send from or to receive into `buffers`.
     ///
     /// # Safety
-    /// They stay valid until the request is done or the comm is dropped.
+    /// They stay valid until the request is done, they are [recalled](Self::recall) or the comm is dropped.
     #[inline]
-    pub unsafe fn start(&self, buffers: &[(Span, c_int)]) -> Result<Option<Opaque>> {
+    pub unsafe fn start(&self, buffers: &[Buffer]) -> Result<Option<Opaque>> {
         let State { tags, requests } = &mut *self.state.lock().unwrap();
         requests.start(|| {
             let mut request = self.request(buffers.len());
-            for (&(span, tag), buffer) in buffers.iter().zip(&mut request.buffers) {
+            for (&buffer @ Buffer { span, tag, .. }, place) in buffers.iter().zip(&mut request.buffers) {
                 if !tags.contains(&tag) {
                     tags.push(tag);
                     self.network.open(self.tag(tag), Vec::new());
@@ -114,10 +134,24 @@ impl Comm {
                         false => self.network.receive(&self.peer, self.tag(tag), span),
                     }
                 };
-                *buffer = (Some(ticket.map_err(|failure| self.explain(failure))?), span.len());
+                *place = (Some(ticket.map_err(|failure| self.explain(failure))?), buffer);
             }
             Ok(request)
         })
+    }
+
+    /// Fails the requests that use `registration`, and lets go of their buffers. When NCCL aborts, it frees the
+    /// memory between deregistering it and closing the comm.
+    pub fn recall(&self, registration: Opaque) {
+        let mut tags = BTreeSet::new();
+        self.state.lock().unwrap().requests.each(|request| {
+            let using = request
+                .buffers
+                .iter()
+                .filter(|(ticket, it)| ticket.is_some() && it.registration == registration);
+            tags.extend(using.map(|(_, buffer)| buffer.tag));
+        });
+        tags.into_iter().for_each(|tag| self.network.close(self.tag(tag)));
     }
 
     /// Starts to make what has been received at `address` visible to its GPU, if that takes anything.
@@ -156,21 +190,22 @@ impl Request {
         }
         self.polls = self.polls.wrapping_add(1);
         let (deserted, mut done) = (self.polls.is_multiple_of(SUSPICION) && comm.is_deserted(), true);
-        for (ticket, len) in &mut self.buffers[..self.count] {
+        for (ticket, Buffer { span, .. }) in &mut self.buffers[..self.count] {
             let Some(pending) = *ticket else { continue };
             let Poll::Ready(carried) = comm.network.test(pending).map_err(|failure| comm.explain(failure))?
             else {
                 done = false;
                 continue;
             };
-            if carried.len > *len {
+            let len = span.len();
+            if carried.len > len {
                 let why = format!(
                     "a message of {} bytes came for a receive of {len}; the ranks' calls may differ",
                     carried.len
                 );
                 return Poll::Ready(Err(Code::USAGE.because(why)));
             }
-            (*ticket, *len) = (None, carried.len);
+            (*ticket, *span) = (None, span.part(0, carried.len));
             comm.messages.fetch_add(1, Relaxed);
             comm.bytes.fetch_add(carried.len as u64, Relaxed);
         }
@@ -195,7 +230,10 @@ pub unsafe fn test(request: Opaque, mut report: impl FnMut(usize, usize)) -> Pol
         // SAFETY: the caller's promise.
         let outcome = std::task::ready!(request.poll(unsafe { &*request.comm }));
         outcome.inspect_err(|fault| request.fault = Some(fault.clone()))?;
-        request.buffers[..request.count].iter().enumerate().for_each(|(index, &(_, len))| report(index, len));
+        request.buffers[..request.count]
+            .iter()
+            .enumerate()
+            .for_each(|(index, (_, it))| report(index, it.span.len()));
         Poll::Ready(Ok(()))
     };
     // SAFETY: the caller's promise.
@@ -214,9 +252,9 @@ impl Drop for Comm {
         self.network.close(self.base);
         let (role, transport) = (self.role(), self.network.name());
         let counters = self.network.counters();
-        let (rails, staged) = (counters.rails.iter().filter(|&&bytes| bytes > 0).count(), counters.staged);
+        let (width, staged) = (counters.width, counters.staged);
         log::info(format_args!(
-            "closed a comm after {role} {messages} messages, {bytes} bytes, {flushes} flushes over {transport} on {rails} rails, which have staged {staged} bytes"
+            "closed a comm after {role} {messages} messages, {bytes} bytes, {flushes} flushes over {transport} on {width} connections, which have staged {staged} bytes"
         ));
     }
 }

@@ -1,14 +1,46 @@
 //! What a peer's frames do. Nothing in them is trusted.
 
+use std::collections::hash_map::Entry;
+
 use tiercoll_algorithms::Span;
 
-use super::{CREDIT, FIRST_NUMBER, Half, Matching, Order, Stage, price};
+use super::{Account, CREDIT, FIRST_NUMBER, Half, Matching, Order, Stage, Transfer, price};
 use crate::transport::frame::{Frame, Kind, Malformed, Window, note};
 use crate::transport::{Address, Identity, Stall, Ticket};
 
 /// The most frames of one peer that wait for a send or a receive here. Each stands for a transfer that the
 /// peer has under way, or is paid for with credit.
 const KEPT: usize = 1 << 18;
+
+impl Transfer {
+    /// Copies an eager message into a live receive, and gives the bytes that fitted.
+    #[inline]
+    fn fill(&mut self, frame: &Frame, payload: &[u8]) -> usize {
+        self.learn(frame);
+        let len = self.due;
+        // SAFETY: the receive is live, so its buffer is valid, and neither side is shorter than `len`.
+        unsafe { crate::shm::copy(self.span.part(0, len), Span::new(payload.as_ptr() as usize, len)) };
+        len
+    }
+}
+
+impl Account {
+    #[inline]
+    fn charge(&mut self, frame: &Frame) -> Result<(), Malformed> {
+        self.lent += price(frame.len as usize);
+        if self.lent <= CREDIT { Ok(()) } else { Err("more than its credit") }
+    }
+
+    /// Frees the credit of an eager message, and gives credit back once there is enough to be worth a frame.
+    #[inline]
+    fn refund(&mut self, peer: Identity, frame: &Frame) -> Option<Order> {
+        self.freed += price(frame.len as usize);
+        (self.freed >= CREDIT / 4).then(|| {
+            self.lent -= self.freed;
+            Order::Say(peer, Frame::new(Kind::Credit, 0, 0, std::mem::take(&mut self.freed)))
+        })
+    }
+}
 
 impl Matching {
     fn ours(&self, peer: Identity, frame: &Frame, receives: bool) -> Option<Ticket> {
@@ -32,7 +64,7 @@ impl Matching {
         transfer.learn(frame);
         let fits = frame.offset.saturating_add(frame.len.into()) <= transfer.due as u64;
         match kind {
-            Kind::Eager if fits => self.charge(peer, frame).map(|()| self.refund(peer, frame))?,
+            Kind::Eager if fits => self.charge_and_refund(peer, frame)?,
             Kind::Eager => return Ok(None),
             _ if fits => {}
             _ => return Err("data outside its receive"),
@@ -45,11 +77,26 @@ impl Matching {
         self.transfers.get(&ticket.0).filter(|transfer| transfer.is_live()).map(|transfer| transfer.span)
     }
 
+    /// Ends the receive of a whole eager message at once. False if that is not posted, and nothing was done.
+    #[inline]
+    pub fn deliver(&mut self, peer: Identity, frame: &Frame, payload: &[u8]) -> Result<bool, Malformed> {
+        let Some(mailbox) = self.mailboxes.get_mut(&frame.tag) else { return Ok(false) };
+        let Entry::Occupied(half) = mailbox.inbound.entry((peer, frame.number)) else { return Ok(false) };
+        let &Half::Ours(ticket) = half.get() else { return Ok(false) };
+        let transfer = self.transfers.get_mut(&ticket.0).expect("a mailbox names only live transfers");
+        self.counters.staged += transfer.fill(frame, payload) as u64;
+        if !matches!(std::mem::replace(&mut transfer.stage, Stage::Ended(Ok(()))), Stage::Posted) {
+            self.orders.push_back(Order::Release(ticket));
+        }
+        half.remove();
+        self.charge_and_refund(peer, frame).map(|()| true)
+    }
+
     /// Acts on a whole frame.
     pub fn arrive(&mut self, peer: Identity, frame: &Frame, payload: &[u8]) -> Result<(), Malformed> {
         match frame.kind()? {
             Kind::Eager => {
-                self.charge(peer, frame)?;
+                self.accounts.entry(peer).or_default().charge(frame)?;
                 if !self.pair_up(peer, frame, payload, true)? {
                     self.refund(peer, frame);
                 }
@@ -81,7 +128,11 @@ impl Matching {
                 *spent = spent.checked_sub(frame.total as usize).ok_or("credit that was never used")?;
             }
             Kind::Abort if frame.tag == crate::transport::LOBBY => {}
-            Kind::Abort => self.abort(frame.tag, &String::from_utf8_lossy(payload)),
+            Kind::Abort => {
+                // It comes by socket, so it may overtake an offer whose window is about to close.
+                self.open_on_arrival(frame.tag);
+                self.abort(frame.tag, &String::from_utf8_lossy(payload));
+            }
             Kind::Broken => self.lose(peer, format!("reports that {}", String::from_utf8_lossy(payload))),
             Kind::Stalled => {
                 if let Some(mailbox) = self.mailboxes.get_mut(&frame.tag) {
@@ -95,6 +146,13 @@ impl Matching {
         Ok(())
     }
 
+    /// Opens `tag`, if peers may do so.
+    fn open_on_arrival(&mut self, tag: u64) {
+        if self.closed.as_ref().is_some_and(|closed| !closed.contains(&tag)) {
+            self.mailboxes.entry(tag).or_default();
+        }
+    }
+
     /// Gives the peer's half of a message to ours, or keeps it. Says whether it was kept.
     fn pair_up(
         &mut self,
@@ -103,9 +161,7 @@ impl Matching {
         payload: &[u8],
         inbound: bool,
     ) -> Result<bool, Malformed> {
-        if self.closed.as_ref().is_some_and(|closed| !closed.contains(&frame.tag)) {
-            self.mailboxes.entry(frame.tag).or_default();
-        }
+        self.open_on_arrival(frame.tag);
         let Some(mailbox) = self.mailboxes.get_mut(&frame.tag).filter(|mailbox| mailbox.failure.is_none())
         else {
             return Ok(false);
@@ -138,12 +194,7 @@ impl Matching {
         let window = || Window::parse(payload).ok().flatten();
         match (frame.kind(), &transfer.stage) {
             (Ok(Kind::Eager), _) => {
-                transfer.learn(frame);
-                let len = transfer.due;
-                // SAFETY: the receive is live, so its buffer is valid, and neither side is shorter than `len`.
-                unsafe {
-                    crate::shm::copy(transfer.span.part(0, len), Span::new(payload.as_ptr() as usize, len))
-                };
+                let len = transfer.fill(frame, payload);
                 self.counters.staged += len as u64;
                 self.moved(ticket, len);
             }
@@ -161,21 +212,19 @@ impl Matching {
         }
     }
 
-    fn charge(&mut self, peer: Identity, frame: &Frame) -> Result<(), Malformed> {
+    /// Accounts for an eager message that is not kept.
+    #[inline]
+    fn charge_and_refund(&mut self, peer: Identity, frame: &Frame) -> Result<(), Malformed> {
         let account = self.accounts.entry(peer).or_default();
-        account.lent += price(frame.len as usize);
-        if account.lent <= CREDIT { Ok(()) } else { Err("more than its credit") }
+        account.charge(frame)?;
+        if let Some(order) = account.refund(peer, frame) {
+            self.orders.push_back(order);
+        }
+        Ok(())
     }
 
-    /// Frees the credit of an eager message, and gives credit back once there is enough to be worth a frame.
     fn refund(&mut self, peer: Identity, frame: &Frame) {
-        let Some(account) = self.accounts.get_mut(&peer) else { return };
-        account.freed += price(frame.len as usize);
-        if account.freed >= CREDIT / 4 {
-            account.lent -= account.freed;
-            let credit = Frame::new(Kind::Credit, 0, 0, std::mem::take(&mut account.freed));
-            self.orders.push_back(Order::Say(peer, credit));
-        }
+        self.orders.extend(self.accounts.get_mut(&peer).and_then(|account| account.refund(peer, frame)));
     }
 
     /// Settles for a frame that is kept no longer.

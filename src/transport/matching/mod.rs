@@ -18,6 +18,7 @@ mod failure;
 mod forgetting;
 
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::task::Poll;
 
 pub use failure::Failure;
@@ -34,6 +35,7 @@ pub const CREDIT: usize = 1 << 20;
 pub const FIRST_NUMBER: u32 = u32::MAX - 20;
 
 /// What an eager message costs, with the record that is kept of it.
+#[inline]
 fn price(len: usize) -> usize {
     len + 128
 }
@@ -105,6 +107,7 @@ impl Transfer {
     }
 
     /// Notes what a receive's message is.
+    #[inline]
     fn learn(&mut self, frame: &Frame) {
         self.carried = Carried { len: frame.total as usize, signature: frame.signature() };
         self.due = self.carried.len.min(self.span.len());
@@ -144,6 +147,14 @@ struct Account {
     kept: usize,
 }
 
+impl Account {
+    /// Whether a message of `len` bytes goes unasked.
+    #[inline]
+    fn affords(&self, len: usize, eager: usize) -> bool {
+        len <= eager && self.spent + price(len) <= CREDIT
+    }
+}
+
 /// The transfers of one network.
 #[derive(Default)]
 pub struct Matching {
@@ -165,6 +176,7 @@ impl Matching {
         Self { eager, ..Self::default() }
     }
 
+    #[inline]
     pub fn has_transfers(&self) -> bool {
         !self.transfers.is_empty()
     }
@@ -203,6 +215,15 @@ impl Matching {
         Ok((ticket, theirs))
     }
 
+    /// The frame that a [`send`](Self::send) would now have the wire send with the whole message, if it would.
+    #[inline]
+    pub fn foresee(&self, peer: Identity, tag: u64, signature: Signature, len: usize) -> Option<Frame> {
+        let (number, _) =
+            *self.mailboxes.get(&tag).filter(|mailbox| mailbox.failure.is_none())?.next.get(&peer)?;
+        (self.accounts.get(&peer)?.affords(len, self.eager) && !self.losses.settled.contains_key(&peer))
+            .then(|| Frame::new(Kind::Eager, tag, number, len).signed(signature))
+    }
+
     pub fn send(
         &mut self,
         peer: Identity,
@@ -216,7 +237,7 @@ impl Matching {
         let transfer = self.transfers.get_mut(&ticket.0).expect("it was just begun");
         transfer.carried.signature = signature;
         let account = self.accounts.entry(peer).or_default();
-        if from.len() <= self.eager && account.spent + price(from.len()) <= CREDIT {
+        if account.affords(from.len(), self.eager) {
             account.spent += price(from.len());
             transfer.stage = Stage::Moving;
             self.orders.push_back(Order::Eager(transfer.job(ticket, Kind::Eager)));
@@ -273,20 +294,24 @@ impl Matching {
     }
 
     /// The peer of a transfer that has not ended.
+    #[inline]
     pub fn awaited(&self, ticket: Ticket) -> Option<Identity> {
         let transfer = self.transfers.get(&ticket.0)?;
         (!matches!(transfer.stage, Stage::Ended(_))).then_some(transfer.peer)
     }
 
     /// Gives the outcome of a transfer that has ended, once.
+    #[inline]
     pub fn collect(&mut self, ticket: Ticket) -> Poll<Result<Carried, Failure>> {
-        if self.awaited(ticket).is_some() {
+        let Entry::Occupied(entry) = self.transfers.entry(ticket.0) else {
+            return Poll::Ready(Err(Failure::closed()));
+        };
+        let Transfer { stage: Stage::Ended(outcome), carried, .. } = entry.get() else {
             return Poll::Pending;
-        }
-        Poll::Ready(match self.transfers.remove(&ticket.0) {
-            Some(Transfer { stage: Stage::Ended(outcome), carried, .. }) => outcome.map(|()| carried),
-            _ => Err(Failure::closed()),
-        })
+        };
+        let outcome = outcome.clone().map(|()| *carried);
+        entry.remove();
+        Poll::Ready(outcome)
     }
 
     /// A peer whose next message under `tag` is waiting for its receive, and that message's length.

@@ -5,14 +5,14 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::Duration;
 
 use rustix::event::epoll::{self, EventData, EventFlags};
-use socket2::{Domain, Socket, TcpKeepalive, Type};
+use socket2::Socket;
 
 use super::handshake::{self, ADMITTED, CROSSED, Challenge, Claim, DISOWNED, Proof, Transcript};
 use super::ready;
-use crate::transport::address::{Address, Identity, RAILS, Secret, is_identity, random};
+use super::tuning::Tuning;
+use crate::transport::address::{Address, Identity, RAILS, SLOTS, Secret, is_identity, random};
 use crate::transport::network::ticks;
 
 /// The most callers that have not yet proved themselves.
@@ -50,12 +50,12 @@ struct Call {
 /// What becomes of a caller that has proved itself.
 pub enum Standing {
     Welcome,
-    /// Its rail has a connection already.
+    /// Its slot has a connection already.
     Connected,
     Lost,
 }
 
-/// A rail's new connection, or why there is none.
+/// A slot's new connection, or why there is none.
 pub type Outcome = (Identity, usize, Result<Socket, String>);
 
 pub struct Door {
@@ -72,27 +72,16 @@ pub struct Door {
     calls: BTreeMap<u64, Call>,
     tokens: u64,
     now: u64,
-    timeout: Duration,
+    pub tuning: Tuning,
     outcomes: Vec<Outcome>,
 }
 
-fn stream(address: SocketAddr) -> io::Result<Socket> {
-    Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)
-}
-
-/// Has the kernel notice within `timeout` that an idle connection's other host is gone.
-fn tune(socket: &Socket, timeout: Duration) -> io::Result<()> {
-    let part = |parts: u32| (timeout / parts).max(Duration::from_secs(1));
-    socket.set_tcp_nodelay(true)?;
-    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(part(2)).with_interval(part(8)).with_retries(4))
-}
-
 impl Door {
-    pub fn open(rails: &[SocketAddr], secret: Secret, timeout: Duration) -> io::Result<Self> {
+    pub fn open(rails: &[SocketAddr], secret: Secret, tuning: Tuning) -> io::Result<Self> {
         let bell = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let (mut listeners, mut sockets) = (Vec::new(), Vec::new());
         for &rail in rails {
-            let listener = stream(rail)?;
+            let listener = tuning.socket(rail)?;
             listener.set_reuse_address(rail.port() != 0)?;
             listener.bind(&rail.into())?;
             listener.listen(i32::MAX)?;
@@ -103,7 +92,7 @@ impl Door {
         }
         Ok(Self {
             bell: Arc::new(bell),
-            address: Address::new((random::<u64>() | 1 << 63) & !(RAILS as u64 - 1), &sockets),
+            address: Address::new((random::<u64>() | 1 << 63) & !(SLOTS as u64 - 1), &sockets),
             secret,
             refused: 0,
             rdma: false,
@@ -112,7 +101,7 @@ impl Door {
             calls: BTreeMap::new(),
             tokens: LISTENERS,
             now: 0,
-            timeout,
+            tuning,
             outcomes: Vec::new(),
         })
     }
@@ -125,16 +114,16 @@ impl Door {
         }
     }
 
-    /// Calls `peer` on each rail that both have and that `wanted` allows.
+    /// Calls `peer` on each rail that both have, for each slot that `wanted` allows.
     pub fn call(&mut self, peer: &Address, wanted: impl Fn(usize) -> bool) {
         let secret = if peer.secret == Secret::default() { self.secret } else { peer.secret };
-        for (rail, to) in
-            peer.sockets().take(self.listeners.len()).enumerate().filter(|(rail, _)| wanted(*rail))
-        {
+        let rails = self.listeners.len();
+        let slots = |round: usize| (round * RAILS..).zip(peer.sockets().take(rails));
+        for (slot, to) in (0..self.tuning.connections).flat_map(slots).filter(|(slot, _)| wanted(*slot)) {
             let claim = Claim {
                 caller: self.address.identity,
                 listener: peer.identity,
-                rail: rail as u64,
+                slot: slot as u64,
                 nonce: [0; 16],
             };
             let call = Call {
@@ -169,8 +158,8 @@ impl Door {
 
     fn attempt(&mut self, token: u64, call: Call) {
         let connect = || {
-            let socket = stream(call.to)?;
-            tune(&socket, self.timeout)?;
+            let socket = self.tuning.socket(call.to)?;
+            self.tuning.apply(&socket)?;
             match socket.connect(&call.to.into()) {
                 Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
                 _ => epoll::add(&self.bell, &socket, EventData::new_u64(token), EventFlags::IN)?,
@@ -194,12 +183,12 @@ impl Door {
 
     fn give_up(&mut self, call: &Call, why: &dyn std::fmt::Display) {
         let why = format!("cannot be reached at {}: {why}", call.to);
-        self.outcomes.push((call.claim.listener, call.claim.rail as usize, Err(why)));
+        self.outcomes.push((call.claim.listener, call.claim.slot as usize, Err(why)));
     }
 
-    fn pass(&mut self, peer: Identity, rail: u64, socket: Socket) {
+    fn pass(&mut self, peer: Identity, slot: u64, socket: Socket) {
         let _ = epoll::delete(&self.bell, &socket);
-        self.outcomes.push((peer, rail as usize, Ok(socket)));
+        self.outcomes.push((peer, slot as usize, Ok(socket)));
     }
 
     /// Takes every handshake as far as it goes.
@@ -209,7 +198,7 @@ impl Door {
                 self.continue_call(token, call);
             } else if let Some(mut stranger) = self.strangers.remove(&token) {
                 match self.examine(&mut stranger, &standing) {
-                    Ok(Some(claim)) => self.pass(claim.caller, claim.rail, stranger.socket),
+                    Ok(Some(claim)) => self.pass(claim.caller, claim.slot, stranger.socket),
                     Ok(None) => {}
                     Err(error) if error.kind() == ErrorKind::WouldBlock => {
                         drop(self.strangers.insert(token, stranger))
@@ -266,14 +255,14 @@ impl Door {
     ) -> io::Result<Option<Claim>> {
         let heard =
             handshake::hear(&stranger.socket, &mut stranger.heard, size_of::<Claim>() + size_of::<Proof>())?;
-        let (me, rails) = (self.address.identity, RAILS as u64);
-        let sound = |claim: &Claim| claim.listener == me && claim.rail < rails && is_identity(claim.caller);
+        let (me, slots) = (self.address.identity, SLOTS as u64);
+        let sound = |claim: &Claim| claim.listener == me && claim.slot < slots && is_identity(claim.caller);
         let claim = stranger.transcript.check(&heard).filter(sound).ok_or(ErrorKind::PermissionDenied)?;
 
         // Of two calls that cross, the one from the lower identity is kept.
-        let crosses = |call: &Call| (call.claim.listener, call.claim.rail) == (claim.caller, claim.rail);
-        let through = |it: &Outcome| (it.0, it.1 as u64, it.2.is_ok()) == (claim.caller, claim.rail, true);
-        let verdict = match standing(claim.caller, claim.rail as usize) {
+        let crosses = |call: &Call| (call.claim.listener, call.claim.slot) == (claim.caller, claim.slot);
+        let through = |it: &Outcome| (it.0, it.1 as u64, it.2.is_ok()) == (claim.caller, claim.slot, true);
+        let verdict = match standing(claim.caller, claim.slot as usize) {
             Standing::Lost => DISOWNED,
             Standing::Connected => CROSSED,
             _ if self.outcomes.iter().any(through)
@@ -283,7 +272,7 @@ impl Door {
             }
             Standing::Welcome => ADMITTED,
         };
-        tune(&stranger.socket, self.timeout)?;
+        self.tuning.apply(&stranger.socket)?;
         stranger.transcript.say(&stranger.socket, &verdict)?;
         if verdict == ADMITTED {
             self.calls.retain(|_, call| !crosses(call));
@@ -294,7 +283,7 @@ impl Door {
     fn continue_call(&mut self, token: u64, mut call: Call) {
         let Some(socket) = call.socket.take() else { return drop(self.calls.insert(token, call)) };
         match call.converse(&socket) {
-            Ok(ADMITTED) => return self.pass(call.claim.listener, call.claim.rail, socket),
+            Ok(ADMITTED) => return self.pass(call.claim.listener, call.claim.slot, socket),
             Ok(CROSSED) => {}
             Ok(_) => return self.give_up(&call, &"it has given this process up"),
             Err(error) => match error.kind() {
@@ -320,7 +309,9 @@ impl Door {
         for (token, call) in std::mem::take(&mut self.calls) {
             match &call.socket {
                 None => self.attempt(token, call),
-                Some(socket) if now >= call.since + ticks(self.timeout) && socket.peer_addr().is_err() => {
+                Some(socket)
+                    if now >= call.since + ticks(self.tuning.timeout) && socket.peer_addr().is_err() =>
+                {
                     self.give_up(&call, &"its host does not answer");
                 }
                 Some(_) => drop(self.calls.insert(token, call)),

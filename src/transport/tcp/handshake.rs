@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! listener:  Challenge                    a fresh number, and who listens
-//! caller:    Claim, and its proof         who calls whom on which rail, and another fresh number
+//! caller:    Claim, and its proof         who calls whom for which slot, and another fresh number
 //! listener:  Verdict, and its proof       only to a caller whose proof is right
 //! ```
 //!
@@ -45,7 +45,7 @@ impl Challenge {
 pub struct Claim {
     pub caller: Identity,
     pub listener: Identity,
-    pub rail: u64,
+    pub slot: u64,
     pub nonce: [u8; 16],
 }
 

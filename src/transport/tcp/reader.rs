@@ -1,10 +1,12 @@
 //! Reads a connection: into a receive where that is known, and ahead of it.
 
-use std::io::{self, IoSliceMut, Read};
+use std::io::{self, IoSliceMut};
 
+use rustix::io::{Errno, readv};
+use rustix::net::{RecvFlags, recv};
 use socket2::Socket;
 
-use crate::transport::frame::Malformed;
+use crate::transport::frame::{Frame, Malformed};
 use crate::transport::parser::{Parser, Sink};
 
 /// How much is read past what is known to be coming. A short message then takes one system call, and little
@@ -22,22 +24,23 @@ pub enum End {
 }
 
 /// Reads what has come, through `ahead`, which holds nothing between calls.
-pub fn read(mut socket: &Socket, parser: &mut Parser, ahead: &mut [u8], sink: &mut Sink) -> Result<(), End> {
+#[inline(always)]
+pub fn read(socket: &Socket, parser: &mut Parser, ahead: &mut [u8], sink: &mut Sink) -> Result<(), End> {
     for _ in 0..TURN {
         let rest = parser.rest(sink.matching);
         let direct = rest.len();
+        let ahead =
+            if direct > 0 && parser.is_in_long_frame() { &mut ahead[..Frame::SIZE] } else { &mut *ahead };
         let outcome = match direct {
-            0 => socket.read(ahead),
-            _ => socket.read_vectored(&mut [IoSliceMut::new(rest), IoSliceMut::new(ahead)]),
+            0 => recv(socket, &mut *ahead, RecvFlags::empty()).map(|(read, _)| read),
+            _ => readv(socket, &mut [IoSliceMut::new(rest), IoSliceMut::new(ahead)]),
         };
         let read = match outcome {
             Ok(0) => return Err(End::Closed),
             Ok(read) => read,
-            Err(error) => match error.kind() {
-                io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted => break,
-                io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe => return Err(End::Closed),
-                _ => return Err(End::Failed(error)),
-            },
+            Err(Errno::AGAIN | Errno::INTR) => break,
+            Err(Errno::CONNRESET | Errno::PIPE) => return Err(End::Closed),
+            Err(error) => return Err(End::Failed(error.into())),
         };
         sink.matching.counters.reads += 1;
         parser.landed(read.min(direct));

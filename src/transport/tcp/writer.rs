@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 
-use smallvec::SmallVec;
+use rustix::io::Errno;
+use rustix::net::{SendAncillaryBuffer, SendFlags, send, sendmsg};
 use socket2::Socket;
 
 use crate::transport::Ticket;
@@ -12,15 +13,18 @@ use crate::transport::matching::Matching;
 
 /// The most frames in one system call.
 const BATCH: usize = 32;
+/// The longest frame that is put together here, since the kernel takes one piece sooner than two.
+const JOINED: usize = 512;
 
 #[derive(Default)]
 pub struct Writer {
     queue: VecDeque<(Frame, Body)>,
-    /// How much of the first frame has gone.
+    /// How much of the first frame has gone, which may be before it is queued.
     written: usize,
 }
 
 impl Writer {
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.queue.is_empty()
     }
@@ -36,31 +40,37 @@ impl Writer {
         self.queue.iter_mut().for_each(|(_, body)| body.recall(ticket));
     }
 
+    /// Writes what it can of a short frame, if nothing is queued. The same frame must be pushed next.
+    #[inline]
+    pub fn write_ahead(&mut self, socket: &Socket, mut frame: Frame, body: &[u8]) -> usize {
+        if !self.queue.is_empty() || Frame::SIZE + body.len() > JOINED {
+            return 0;
+        }
+        let mut joined = [0; JOINED];
+        frame.len = body.len() as u32;
+        joined[..Frame::SIZE].copy_from_slice(bytemuck::bytes_of(&frame));
+        joined[Frame::SIZE..][..body.len()].copy_from_slice(body);
+        // After an error the next write fails too, and reports it.
+        self.written = send(socket, &joined[..Frame::SIZE + body.len()], SendFlags::NOSIGNAL).unwrap_or(0);
+        self.written
+    }
+
+    /// Makes one system call. Gives the bytes that it was offered, and those that it took.
+    fn offer(&self, socket: &Socket) -> rustix::io::Result<(usize, usize)> {
+        let mut parts = [[IoSlice::new(&[]); 2]; BATCH];
+        for (parts, (frame, body)) in parts.iter_mut().zip(&self.queue) {
+            *parts = [bytemuck::bytes_of(frame), body.bytes()].map(IoSlice::new);
+        }
+        let mut unsent = parts[..self.queue.len().min(BATCH)].as_flattened_mut();
+        IoSlice::advance_slices(&mut unsent, self.written);
+        let sent = sendmsg(socket, unsent, &mut SendAncillaryBuffer::default(), SendFlags::NOSIGNAL)?;
+        Ok((unsent.iter().map(|part| part.len()).sum(), sent))
+    }
+
     /// Writes until all has gone or the socket is full, and gives the number of bytes.
     pub fn write(&mut self, socket: &Socket, matching: &mut Matching) -> io::Result<usize> {
-        let mut total = 0;
-        while !self.queue.is_empty() {
-            let parts = self
-                .queue
-                .iter()
-                .take(BATCH)
-                .flat_map(|(frame, body)| [bytemuck::bytes_of(frame), body.bytes()]);
-            let mut parts: SmallVec<[IoSlice; 2 * BATCH]> = parts.map(IoSlice::new).collect();
-            let mut unsent = &mut parts[..];
-            IoSlice::advance_slices(&mut unsent, self.written);
-            let offered: usize = unsent.iter().map(|part| part.len()).sum();
-            let sent = match socket.send_vectored_with_flags(unsent, libc::MSG_NOSIGNAL) {
-                Err(error)
-                    if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) =>
-                {
-                    break;
-                }
-                outcome => outcome?,
-            };
-            drop(parts);
-            matching.counters.writes += 1;
-            total += sent;
-            self.written += sent;
+        let (mut total, mut is_full) = (0, false);
+        loop {
             while let Some((frame, _)) = self.queue.front()
                 && let Some(beyond) = self.written.checked_sub(Frame::SIZE + frame.len as usize)
             {
@@ -69,10 +79,15 @@ impl Writer {
                     matching.moved(ticket, span.len());
                 }
             }
-            if sent < offered {
-                break;
+            if is_full || self.queue.is_empty() {
+                return Ok(total);
             }
+            let (offered, sent) = match self.offer(socket) {
+                Err(Errno::AGAIN | Errno::INTR) => return Ok(total),
+                outcome => outcome?,
+            };
+            matching.counters.writes += 1;
+            (total, self.written, is_full) = (total + sent, self.written + sent, sent < offered);
         }
-        Ok(total)
     }
 }

@@ -10,7 +10,7 @@ use super::{Peer, Verbs};
 use crate::transport::frame::{Body, Frame, Kind, note};
 use crate::transport::matching::Matching;
 use crate::transport::tcp::Sockets;
-use crate::transport::{Identity, Ticket};
+use crate::transport::{Identity, RAILS, Ticket};
 
 /// How many small sends make a peer a frequent one.
 pub const FREQUENT: u32 = 16;
@@ -20,7 +20,7 @@ const RINGS: usize = 16;
 /// The `number` of a [`Kind::Verbs`] frame.
 #[derive(Clone, Copy)]
 pub enum Step {
-    /// By socket: the payload is the card of each of the sender's pairs.
+    /// By socket: the payload is the card of each of the sender's pairs, on its `total` rails in turn.
     Cards,
     /// By socket: its pairs can receive.
     Ready,
@@ -28,7 +28,7 @@ pub enum Step {
     Ring,
     /// `total` cells of that ring are free again.
     Freed,
-    /// By socket, behind the abort of a tag: it wants a fence on each rail for its ticket `total`.
+    /// By socket, behind the abort of a tag: it wants a fence on each lane for its ticket `total`.
     Fence,
     /// One of those fences.
     Fenced,
@@ -57,17 +57,16 @@ impl Verbs {
             return;
         }
         let mut peer = Box::<Peer>::default();
-        for (index, rail) in self.rails.iter().enumerate() {
+        for (index, rail) in (0..self.pairs).flat_map(|_| self.rails.iter().enumerate()) {
             match Pair::new(rail, self.path) {
-                Ok(pair) => peer.lanes.push(Lane::new(pair)),
+                Ok(pair) => peer.lanes.push(Lane::new(pair, index)),
                 Err(error) => {
                     return self.fail(identity, index, &format!("no queue pair: {error}"), sockets, matching);
                 }
             }
         }
         let cards: Vec<Card> = peer.lanes.iter().map(|lane| lane.pair.card).collect();
-        self.owners.extend(cards.iter().enumerate().map(|(rail, card)| ((rail, card.number), identity)));
-        sockets.tell(identity, Step::Cards.frame(0), cast_slice(&cards).to_vec());
+        sockets.tell(identity, Step::Cards.frame(self.rails.len()), cast_slice(&cards).to_vec());
         self.peers.insert(identity, peer);
     }
 
@@ -93,7 +92,9 @@ impl Verbs {
     }
 
     pub(super) fn fail_all(&self, rail: usize, what: &str, sockets: &mut Sockets, matching: &mut Matching) {
-        for (&identity, _) in self.peers.iter().filter(|(_, peer)| rail < peer.lanes.len()) {
+        for (&identity, _) in
+            self.peers.iter().filter(|(_, peer)| peer.lanes.iter().any(|lane| lane.rail == rail))
+        {
             self.fail(identity, rail, what, sockets, matching);
         }
     }
@@ -113,16 +114,21 @@ impl Verbs {
         match Step::ALL.get(frame.number as usize) {
             Some(Step::Cards)
                 if !peer.connected
+                    && (1..=RAILS).contains(&total)
                     && !payload.is_empty()
-                    && payload.len().is_multiple_of(size_of::<Card>()) =>
+                    && payload.len().is_multiple_of(total * size_of::<Card>()) =>
             {
-                let cards: Vec<Card> = pod_collect_to_vec(payload);
-                for (rail, lane) in peer.lanes.iter().enumerate().skip(cards.len()) {
-                    self.owners.remove(&(rail, lane.pair.card.number));
-                }
-                peer.lanes.truncate(cards.len());
+                // Both ends keep the rails that both have, and as many pairs on each as both have.
+                let (cards, rails): (Vec<Card>, _) =
+                    (pod_collect_to_vec(payload), total.min(self.rails.len()));
+                peer.lanes.retain(|lane| lane.rail < rails);
+                peer.lanes.truncate(cards.len() / total * rails);
                 peer.connected = true;
-                for (rail, (lane, card)) in peer.lanes.iter().zip(&cards).enumerate() {
+                self.owners.extend(peer.keys(identity));
+                for (lane, card) in
+                    peer.lanes.iter().zip(cards.chunks(total).flat_map(|round| &round[..rails]))
+                {
+                    let rail = lane.rail;
                     if let Err(error) = lane.pair.connect(&self.rails[rail], self.path, card) {
                         return self.fail(identity, rail, &format!("no path: {error}"), sockets, matching);
                     }
@@ -184,8 +190,8 @@ impl Verbs {
         }
         // A stopped pair is kept until the receives that it had taken from the shared queue have come back.
         for peer in std::mem::replace(&mut self.retired, std::mem::take(&mut self.retiring)) {
-            for (mut lane, rail) in peer.lanes.into_iter().zip(&mut self.rails) {
-                lane.complete(u64::MAX, rail, drop);
+            for mut lane in peer.lanes {
+                lane.complete(u64::MAX, &mut self.rails[lane.rail], drop);
             }
         }
     }
@@ -195,7 +201,7 @@ impl Verbs {
             Event::PortDown => _ = self.rails[rail].down.get_or_insert(0),
             Event::PortUp => self.rails[rail].down = None,
             Event::Pair(number, what) => {
-                if let Some(&peer) = self.owners.get(&(rail, *number)) {
+                if let Some(&(peer, _)) = self.owners.get(&(rail, *number)) {
                     self.fail(peer, rail, what, sockets, matching);
                 }
             }

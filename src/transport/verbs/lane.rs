@@ -1,4 +1,4 @@
-//! What goes to one peer on one rail, in order, as work requests.
+//! What goes to one peer through one queue pair, in order, as work requests.
 //!
 //! All that is waiting and has room is posted with one call, and so with one doorbell. A request asks for a
 //! completion only if it holds something, and then only the last of a chain: that one answers for all before it.
@@ -77,10 +77,11 @@ struct Posted {
 
 pub struct Lane {
     pub pair: Pair,
+    pub rail: usize,
     pub waiting: VecDeque<Item>,
     /// What has come by sends, which may cut a frame anywhere.
     pub parser: Parser,
-    /// The rings, which only the first rail has.
+    /// The rings, which only the first lane has.
     pub outbox: Option<Outbox>,
     pub inbox: Option<Inbox>,
     /// How much of the first item has been posted.
@@ -93,10 +94,11 @@ pub struct Lane {
 }
 
 impl Lane {
-    pub fn new(pair: Pair) -> Self {
+    pub fn new(pair: Pair, rail: usize) -> Self {
         let (waiting, posted, parser) = Default::default();
         Self {
             pair,
+            rail,
             waiting,
             parser,
             outbox: None,
@@ -126,7 +128,7 @@ impl Lane {
         }
     }
 
-    /// Posts all that there is room for.
+    /// Posts all that there is room for. It is its peer's lane number `index`.
     pub fn post(&mut self, rail: &mut Rail, index: usize, matching: &mut Matching) -> io::Result<()> {
         loop {
             let room = CHAIN.min(DEPTH - self.posted.len()).min(rail.room - rail.outstanding);
@@ -146,7 +148,7 @@ impl Lane {
                     || request.send_flags & Flags::IBV_SEND_FENCE.0 != 0;
                 self.posted.push_back(posted);
                 request.wr_id = self.completed + self.posted.len() as u64;
-                matching.counters.rails[index] += u64::from(entry.length);
+                matching.counters.carried(self.rail, index, entry.length.into());
             }
             let count = chain.len();
             let Some((last, ..)) = chain.last_mut() else { return Ok(()) };

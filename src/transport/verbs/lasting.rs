@@ -52,17 +52,15 @@ impl Verbs {
             return Ok(sink.span().address());
         }
         let mut peer = Box::new(Peer { connected: true, ready: true, ..Peer::default() });
-        for rail in &self.rails {
+        for (index, rail) in self.rails.iter().enumerate() {
             let pair = Pair::new(rail, self.path)?;
             pair.connect(rail, self.path, &pair.card)?;
-            peer.lanes.push(Lane::new(pair));
+            peer.lanes.push(Lane::new(pair, index));
         }
         let sink = Pages::new(1)?;
         // SAFETY: the page is kept for longer than the windows are.
         unsafe { self.register(sink.span(), None) }?;
-        self.owners.extend(
-            peer.lanes.iter().enumerate().map(|(rail, lane)| ((rail, lane.pair.card.number), ITSELF)),
-        );
+        self.owners.extend(peer.keys(ITSELF));
         self.peers.insert(ITSELF, peer);
         Ok(self.sink.insert(sink).span().address())
     }

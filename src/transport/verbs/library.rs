@@ -32,6 +32,7 @@ macro_rules! library {
 }
 
 library! {
+    fn ibv_fork_init() -> c_int;
     fn ibv_get_device_list(*mut c_int) -> *mut *mut ibv_device;
     fn ibv_free_device_list(*mut *mut ibv_device);
     fn ibv_open_device(*mut ibv_device) -> *mut ibv_context;
@@ -62,6 +63,14 @@ static LIBRARY: LazyLock<Result<Library, libloading::Error>> = LazyLock::new(ope
 /// Loads the library, once.
 pub fn load() -> Result<(), &'static libloading::Error> {
     LIBRARY.as_ref().map(drop)
+}
+
+/// See [`guard_rdma_against_fork`](crate::transport::guard_rdma_against_fork).
+pub fn guard_against_fork() {
+    // SAFETY: it takes nothing, and may be called at any time.
+    if let Ok(Err(error)) = load().map(|()| checked(unsafe { (verbs().ibv_fork_init)() })) {
+        tracing::info!(%error, "memory was registered before RDMA could be guarded against a fork");
+    }
 }
 
 /// The library, which has been loaded.

@@ -18,6 +18,7 @@ mod windows;
 use control::{FREQUENT, Step};
 use ibverbs_sys::ibv_wc;
 use lane::{Item, Lane, Message};
+pub use library::guard_against_fork;
 use library::{text, verbs};
 use pair::Path;
 use rail::{RECEIVE, Rail};
@@ -42,7 +43,7 @@ const BATCH: usize = 16;
 
 #[derive(Default)]
 struct Peer {
-    /// One for each rail that both have. The first carries all but long messages.
+    /// Its queue pairs, on the rails in turn. The first carries all but long messages.
     lanes: Vec<Lane>,
     /// Whether its pairs are known, and whether they can receive.
     connected: bool,
@@ -50,6 +51,16 @@ struct Peer {
     /// What waits for that.
     deferred: Vec<Order>,
     small_sends: u32,
+}
+
+impl Peer {
+    /// Its entries among the [`owners`](Verbs::owners).
+    fn keys(&self, identity: Identity) -> impl Iterator<Item = ((usize, u32), (Identity, usize))> {
+        self.lanes
+            .iter()
+            .enumerate()
+            .map(move |(index, lane)| ((lane.rail, lane.pair.card.number), (identity, index)))
+    }
 }
 
 /// All the queue pairs of one network. What uses a rail is declared, and so dropped, before it.
@@ -62,8 +73,10 @@ pub struct Verbs {
     /// What flushes read into.
     sink: Option<rail::Pages>,
     rails: Vec<Rail>,
-    /// Whose each pair is, by its rail and number.
-    owners: FxHashMap<(usize, u32), Identity>,
+    /// The peer and the lane of each connected pair, by its rail and number.
+    owners: FxHashMap<(usize, u32), (Identity, usize)>,
+    /// How many pairs a peer gets on each rail.
+    pairs: usize,
     /// The peers that have a ring here.
     friends: Vec<Identity>,
     /// The peers with items to post.
@@ -93,14 +106,15 @@ impl Verbs {
             })
         };
         let ports = port::choose(settings).map_err(|why| Obstacle::NoDevice.because(why))?;
-        let (peers, retiring, retired, windows, owners, friends, addressed) = Default::default();
+        let (peers, retiring, retired, owners, friends, addressed) = Default::default();
         let (rails, path) = (ports.into_iter().map(open).collect::<Result<_, _>>()?, Path::new(settings));
         let down_patience = ticks(peer_timeout(settings) / 2);
         Ok(Self {
             peers,
             retiring,
             retired,
-            windows,
+            windows: Windows::new(settings.verbs_split),
+            pairs: settings.connections.0.max(1).into(),
             sink: None,
             rails,
             owners,
@@ -155,9 +169,9 @@ impl Verbs {
         match order {
             Order::Say(_, frame) => send(frame, Body::Owned(Vec::new())),
             Order::Eager(job) => send(job.frame, Body::Lent(job.ticket, job.span)),
-            Order::Offer(job) => self.windows.offer(job, lanes, &rails[..lanes.len()], matching),
+            Order::Offer(job) => self.windows.offer(job, lanes, rails, matching),
             Order::Push(job, Some(window)) | Order::Pull(job, window)
-                if self.windows.carry(job, window, lanes, &rails[..lanes.len()], matching) => {}
+                if self.windows.carry(job, window, lanes, rails, matching) => {}
             _ => sockets.obey(order, matching),
         }
         self.address(identity);
@@ -182,9 +196,9 @@ impl Verbs {
 
     fn disconnect(&mut self, identity: Identity, matching: &mut Matching) {
         let Some(peer) = self.peers.remove(&identity) else { return };
-        for (rail, lane) in peer.lanes.iter().enumerate() {
+        for lane in &peer.lanes {
             lane.pair.stop();
-            self.owners.remove(&(rail, lane.pair.card.number));
+            self.owners.remove(&(lane.rail, lane.pair.card.number));
         }
         self.friends.retain(|&friend| friend != identity);
         self.windows.disconnect(identity, matching);
@@ -196,9 +210,10 @@ impl Verbs {
         let mut addressed = std::mem::take(&mut self.addressed);
         addressed.retain(|&identity| {
             let Some(peer) = self.peers.get_mut(&identity).filter(|peer| peer.ready) else { return false };
-            let mut lanes = peer.lanes.iter_mut().zip(&mut self.rails).enumerate();
-            let failed = lanes
-                .find_map(|(index, (lane, rail))| Some((index, lane.post(rail, index, matching).err()?)));
+            let mut lanes = peer.lanes.iter_mut().enumerate().filter(|(_, lane)| !lane.waiting.is_empty());
+            let failed = lanes.find_map(|(index, lane)| {
+                Some((lane.rail, lane.post(&mut self.rails[lane.rail], index, matching).err()?))
+            });
             let Some((rail, error)) = failed else {
                 return peer.lanes.iter().any(|lane| !lane.waiting.is_empty());
             };
@@ -249,7 +264,7 @@ impl Verbs {
 
     fn complete(&mut self, rail: usize, done: &ibv_wc, sockets: &mut Sockets, matching: &mut Matching) {
         let slot = (done.wr_id() & RECEIVE != 0).then_some((done.wr_id() & !RECEIVE) as usize);
-        if let Some(&identity) = self.owners.get(&(rail, done.qp_num)) {
+        if let Some(&(identity, lane)) = self.owners.get(&(rail, done.qp_num)) {
             match (done.error(), slot) {
                 (Some((status, _)), _) => {
                     // SAFETY: the library has a constant string for every status.
@@ -258,8 +273,8 @@ impl Verbs {
                     // A later success would retire this request as if it had worked.
                     self.owners.remove(&(rail, done.qp_num));
                 }
-                (None, Some(slot)) => self.receive(identity, rail, slot, done.len(), sockets, matching),
-                (None, None) => self.retire(identity, rail, done.wr_id(), matching),
+                (None, Some(slot)) => self.receive(identity, lane, slot, done.len(), sockets, matching),
+                (None, None) => self.retire(identity, lane, done.wr_id(), matching),
             }
         }
         if let Some(Err(error)) = slot.map(|slot| self.rails[rail].receive_into(slot)) {
@@ -270,19 +285,20 @@ impl Verbs {
     fn receive(
         &mut self,
         identity: Identity,
-        rail: usize,
+        lane: usize,
         slot: usize,
         len: usize,
         sockets: &mut Sockets,
         matching: &mut Matching,
     ) {
         let Some(peer) = self.peers.get_mut(&identity) else { return };
-        let entry = self.rails[rail].slot(slot, len);
+        let lane = &mut peer.lanes[lane];
+        let entry = self.rails[lane.rail].slot(slot, len);
         // SAFETY: the slot is the rail's, and the adapter does not have it back yet.
         let bytes = unsafe { std::slice::from_raw_parts(entry.addr as *const u8, entry.length as usize) };
         let mut sink = Sink { peer: identity, matching, mail: sockets.mail.as_mut() };
-        if !refuse_if_malformed(identity, peer.lanes[rail].parser.digest(bytes, &mut sink), matching) {
-            self.owners.remove(&(rail, peer.lanes[rail].pair.card.number));
+        if !refuse_if_malformed(identity, lane.parser.digest(bytes, &mut sink), matching) {
+            self.owners.remove(&(lane.rail, lane.pair.card.number));
         } else if HEAD + len <= CELL && peer.small_sends < FREQUENT {
             peer.small_sends += 1;
             if peer.small_sends == FREQUENT {
@@ -291,10 +307,10 @@ impl Verbs {
         }
     }
 
-    fn retire(&mut self, identity: Identity, rail: usize, identifier: u64, matching: &mut Matching) {
+    fn retire(&mut self, identity: Identity, lane: usize, identifier: u64, matching: &mut Matching) {
         let Some(peer) = self.peers.get_mut(&identity) else { return };
-        let mut replies = Vec::new();
-        peer.lanes[rail].complete(identifier, &mut self.rails[rail], |ticket| {
+        let (lane, mut replies) = (&mut peer.lanes[lane], Vec::new());
+        lane.complete(identifier, &mut self.rails[lane.rail], |ticket| {
             replies.extend(self.windows.finish_one(ticket, matching));
         });
         if !replies.is_empty() {

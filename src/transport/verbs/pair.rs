@@ -9,6 +9,8 @@ use ibverbs_sys::*;
 use super::library::{Owned, checked, verbs};
 use super::rail::Rail;
 use crate::Settings;
+use crate::transport::address::SLOTS;
+use crate::transport::frame::CARDS;
 use crate::transport::network::peer_timeout;
 use crate::transport::random;
 
@@ -30,6 +32,7 @@ pub struct Path {
     traffic_class: u8,
     mtu: ibv_mtu,
     timeout: u8,
+    global_header: bool,
 }
 
 impl Path {
@@ -40,6 +43,7 @@ impl Path {
             service_level: settings.verbs_service_level.0 as u8,
             traffic_class: settings.verbs_traffic_class.0 as u8,
             mtu: settings.verbs_mtu.clamp(256, 4096).ilog2() - 8 + IBV_MTU_256,
+            global_header: settings.verbs_global_header,
             timeout: (one_try.div_duration_f64(Duration::from_nanos(4096)).log2() as u8).clamp(1, 31),
         }
     }
@@ -59,6 +63,8 @@ pub struct Card {
     reads: u8,
     infiniband: u8,
 }
+
+const _: () = assert!(SLOTS * size_of::<Card>() <= CARDS);
 
 pub struct Pair {
     pub raw: Owned<ibv_qp>,
@@ -139,7 +145,9 @@ impl Pair {
         if ours.infiniband != theirs.infiniband {
             return Err(io::Error::other("one port is InfiniBand and the other Ethernet"));
         }
-        let routed = ours.gid[..8] != theirs.gid[..8] || port.state.flags & NEEDS_GLOBAL_HEADER != 0;
+        let routed = path.global_header
+            || ours.gid[..8] != theirs.gid[..8]
+            || port.state.flags & NEEDS_GLOBAL_HEADER != 0;
         let grh = ibv_global_route {
             dgid: ibv_gid { raw: theirs.gid },
             flow_label: 0,

@@ -137,6 +137,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_cell_that_claims_more_than_a_cell_holds_is_never_taken() {
+        for len in [CELL - HEAD + 1, u16::MAX.into()] {
+            let mut cell = vec![1; HEAD + len];
+            Outbox::new(Window::zeroed()).seal(&mut cell, 0);
+            let words = bytemuck::pod_read_unaligned::<[u64; CELL / 8]>(&cell[..CELL]).map(AtomicU64::new);
+            assert!(Cell::read(&words, NO_SERIAL + 1).is_none());
+        }
+    }
+
+    #[test]
     fn a_cell_is_taken_only_when_whole_in_whatever_order_its_bytes_land() {
         let (mut random, mut outbox) = (fastrand::Rng::with_seed(5), Outbox::new(Window::zeroed()));
         let mut memory = [0u8; CELL];

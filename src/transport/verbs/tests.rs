@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
 use crate::testing::{allreduce, job_on, run, span};
+use crate::transport::Failure;
 use crate::transport::tests::*;
 use crate::{Call, Collective, Team};
 
@@ -33,6 +34,60 @@ fn every_collective_is_right_over_verbs() {
 fn tags_are_independent() {
     a_tag_that_is_behind_holds_up_no_other_and_takes_bounded_memory(ONE_RAIL, 30_000);
     an_abandoned_tag_lets_go_of_its_buffers_and_spares_the_others(TWO_RAILS, 1 << 20);
+}
+
+#[test]
+fn a_window_that_was_given_up_is_never_used_and_the_queue_pairs_go_on() {
+    let (one, other) =
+        (End::new("verbs_devices=rxe0 connections=2"), End::new("verbs_devices=rxe0 connections=2"));
+    other.0.open_tags_on_arrival();
+    one.pass(&other, 2, 1);
+    for (tag, (is_open, receives)) in (3..).zip([(true, true), (true, false), (false, true), (false, false)])
+    {
+        let (mut given_up, mut late) = (vec![1; 200_000], vec![2; 200_000]);
+        one.0.open(tag, Vec::new());
+        is_open.then(|| other.0.open(tag, Vec::new()));
+        match receives {
+            true => one.receive(&other.0.invitation(), tag, &mut given_up),
+            false => one.send(&other, tag, &given_up),
+        };
+        one.0.abandon(tag, "enough");
+        other.0.open(tag, Vec::new());
+        let (peer, late) = (one.0.invitation(), span(&mut late));
+        // SAFETY: the buffer outlives the transfer, which must not begin.
+        let refused = unsafe {
+            match receives {
+                true => other.0.send(&peer, tag, Default::default(), late),
+                false => other.0.receive(&peer, tag, late),
+            }
+        };
+        assert_eq!(refused, Err(Failure::Abandoned("enough".into())));
+        one.pass(&other, 2, 200_000);
+    }
+}
+
+#[test]
+fn many_queue_pairs_share_each_rail_and_a_buffer_serves_peers_with_different_rails() {
+    let (wide, other) = (
+        End::new("verbs_devices=rxe0,rxe1 connections=5"),
+        End::new("verbs_devices=rxe0,rxe1 connections=3 verbs_split=0"),
+    );
+    let narrow = End::new("verbs_devices=rxe0 connections=9");
+    let (sent, mut rooms) = (pattern(6 << 16, 1), [0, 1].map(|_| vec![0; 6 << 16]));
+    let peers = [&narrow, &other];
+    peers.iter().for_each(|peer| wide.pass(peer, 2, 1));
+    let sends = peers.map(|peer| (wide.send(peer, 1, &sent), wide.pass(peer, 2, 1)).0);
+    for ((peer, send), room) in peers.into_iter().zip(sends).zip(&mut rooms) {
+        let receive = peer.receive(&wide.0.invitation(), 1, room);
+        assert_eq!((peer.finish(receive, &wide), wide.finish(send, peer)), (Ok(sent.len()), Ok(sent.len())));
+        assert!(*room == sent);
+    }
+    // One reader took three stripes, and the other the whole message at once.
+    let whole = other.0.counters().rails.iter().any(|&bytes| bytes >= sent.len() as u64);
+    assert!(narrow.0.counters().width >= 3 && whole);
+    (0..6).for_each(|_| other.pass(&wide, 1, 100_000));
+    (0..6).for_each(|_| wide.pass(&other, 1, 100_000));
+    assert!([&wide, &other].iter().any(|end| end.0.counters().width == 6));
 }
 
 #[test]

@@ -1,10 +1,10 @@
 //! Long messages, which the adapters move between the users' own buffers.
 //!
 //! A buffer is registered only while a transfer uses it or its owner says so, so nothing has to watch for memory being unmapped.
-//! If the receive comes first the sender writes, and then says so on each rail. Otherwise the receiver reads.
+//! If the receive comes first the sender writes, and then says so on each lane. Otherwise the receiver reads.
 //!
 //! A failed transfer cannot just close its window: the peer's next access would break the pair, which other
-//! teams share. So it asks the peer for a fence on each rail, behind all the work that the peer has begun.
+//! teams share. So it asks the peer for a fence on each lane, behind all the work that the peer has begun.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -20,7 +20,7 @@ use crate::transport::frame::{Body, Frame, Kind, Window};
 use crate::transport::matching::{Job, Matching};
 use crate::transport::{Identity, RAILS, Ticket};
 
-/// The least that is worth a rail of its own.
+/// The least that is worth a lane of its own.
 const STRIPE: usize = 64 << 10;
 /// The ticks that a failed transfer waits for its peer, before the peer is given up.
 const RECALL_PATIENCE: u32 = 30;
@@ -48,6 +48,8 @@ pub struct Windows {
     /// What its owner keeps registered, by address and number, with its length.
     lasting: BTreeMap<(usize, u64), (usize, Arc<Regions>)>,
     numbers: u64,
+    /// Whether one message may take several lanes.
+    splits: bool,
 }
 
 fn frame(frame: Frame, payload: Vec<u8>) -> Item {
@@ -55,6 +57,10 @@ fn frame(frame: Frame, payload: Vec<u8>) -> Item {
 }
 
 impl Windows {
+    pub fn new(splits: bool) -> Self {
+        Self { splits, ..Self::default() }
+    }
+
     /// Has transfers within `span` use `regions`, and gives a number for them.
     pub fn keep(&mut self, span: Span, regions: Arc<Regions>) -> u64 {
         self.numbers += 1;
@@ -152,28 +158,29 @@ impl Windows {
         if job.span.is_empty() {
             return false;
         }
+        let stripes = if self.splits { lanes.len() } else { 1 };
         let Some(hold) = self.hold(job, access, rails, matching) else { return false };
         // A peer that has granted does not read.
         (hold.exposed, hold.job.frame) = (false, job.frame);
-        let share = job.span.len().div_ceil(lanes.len()).next_multiple_of(STRIPE);
-        // Messages that are too short for every rail take turns with them.
+        let share = job.span.len().div_ceil(stripes).next_multiple_of(STRIPE);
+        // Messages that are too short for every lane take turns with them.
         let first = job.frame.number as usize % lanes.len();
         for stripe in 0..job.span.chunks(share) {
-            let (rail, part) = ((first + stripe) % lanes.len(), job.span.chunk(stripe, share));
-            lanes[rail].waiting.push_back(Item::Rdma(Rdma {
+            let (lane, part) = (&mut lanes[(first + stripe) % lanes.len()], job.span.chunk(stripe, share));
+            lane.waiting.push_back(Item::Rdma(Rdma {
                 ticket: job.ticket,
                 opcode,
                 local: part.address() as u64,
                 remote: window.address.wrapping_add((stripe * share) as u64),
                 len: part.len(),
-                keys: (hold.regions[rail].keys().0, window.keys[rail]),
+                keys: (hold.regions[lane.rail].keys().0, window.keys[lane.rail]),
             }));
             hold.pending += 1;
             if writes {
                 let mut written = Message::new(job.frame.recast(Kind::Written), Body::Owned(Vec::new()));
                 (written.frame.offset, written.last, written.of) =
                     (part.len() as u64, true, Some(job.ticket));
-                lanes[rail].waiting.push_back(Item::Frame(written));
+                lane.waiting.push_back(Item::Frame(written));
                 hold.pending += 1;
             }
         }

@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 use std::ptr::null_mut;
+use std::sync::Once;
 use std::task::Poll;
 
 use tiercoll::Span;
@@ -11,8 +12,9 @@ use crate::abi::{Code, HOST, LONGEST, Logger, Opaque, Part};
 use crate::collective::{self, Comm, Reducer, Window};
 use crate::connection::Handle;
 use crate::device;
+use crate::environment::{flag, number};
 use crate::log::{self, Result, answer};
-use crate::tables::Out;
+use crate::tables::{Out, ncclCollNetPlugin_v11, ncclCollNetPlugin_v12};
 
 /// The most parts of one window.
 const PARTS: usize = 1 << 16;
@@ -24,20 +26,53 @@ unsafe fn comm<'a>(comm: Opaque) -> &'a Comm {
 
 /// NCCL gives a device one set of properties, collnet's if there are any. Collnet reduces in main memory, so where
 /// the net has GPUDirect, it starts only if it was asked for, which turns that off.
-pub unsafe extern "C" fn init(logger: Option<Logger>) -> Code {
-    log::install(logger);
-    answer(|| match device::all() {
+fn start() -> Result {
+    match device::all() {
         Ok(all) if all.iter().all(|device| device.pointers == HOST) => Ok(()),
         _ => Err(Code::INTERNAL.because("")),
+    }
+}
+
+pub unsafe extern "C" fn init(logger: Option<Logger>) -> Code {
+    log::install(logger);
+    answer(start)
+}
+
+/// Whether allgather is turned off, and whether reduce-scatter is.
+fn disabled() -> Result<[bool; 2]> {
+    Ok([flag("NCCL_SHARP_DISABLE_ALLGATHER")?, flag("NCCL_SHARP_DISABLE_REDUCE_SCATTER")?])
+}
+
+/// The releases that take this version call an entry even if it is null, so none can be taken out.
+pub unsafe extern "C" fn init_v8(logger: Option<Logger>) -> Code {
+    log::install(logger);
+    answer(|| {
+        if disabled()?.contains(&true) {
+            log::warn("collnet is not used: before 2.28, NCCL cannot do without just one of its collectives");
+            return Err(Code::USAGE.because(""));
+        }
+        start()
     })
 }
 
+/// NCCL runs its own algorithm for a collective whose entry is null.
 pub unsafe extern "C" fn init_v11(out: Out, _: u64, logger: Option<Logger>) -> Code {
-    // SAFETY: see the module.
-    unsafe {
+    static TRIMMED: Once = Once::new();
+    log::install(logger);
+    // SAFETY: see the module. NCCL reads a table's collectives only after this has returned.
+    answer(|| unsafe {
         out.write(null_mut());
-        init(logger)
-    }
+        let [allgather, reduce_scatter] = disabled()?;
+        TRIMMED.call_once(|| {
+            if allgather {
+                (ncclCollNetPlugin_v11.allgather, ncclCollNetPlugin_v12.allgather) = (None, None);
+            }
+            if reduce_scatter {
+                (ncclCollNetPlugin_v11.reduce_scatter, ncclCollNetPlugin_v12.reduce_scatter) = (None, None);
+            }
+        });
+        start()
+    })
 }
 
 pub unsafe extern "C" fn properties<P: Properties>(index: c_int, to: *mut P) -> Code {
@@ -63,10 +98,13 @@ pub unsafe extern "C" fn close(comm: Opaque) -> Code {
     unsafe { free::<Comm>(comm) }
 }
 
-pub unsafe extern "C" fn supports(kind: c_int, op: c_int, answer: *mut c_int) -> Code {
-    // SAFETY: see the module.
-    unsafe { answer.write(Reducer::of(kind, op).is_ok().into()) };
-    Code::SUCCESS
+pub unsafe extern "C" fn supports(kind: c_int, op: c_int, to: *mut c_int) -> Code {
+    answer(|| {
+        let takes_all = number("NCCL_SHARP_V3_DATATYPES")? != Some(0);
+        // SAFETY: see the module.
+        unsafe { to.write(Reducer::of(kind, op).is_ok_and(|it| takes_all || !it.is_recent()).into()) };
+        Ok(())
+    })
 }
 
 /// Teams register what they need by themselves. NCCL takes a null registration for a failed one.
@@ -76,8 +114,13 @@ pub unsafe extern "C" fn register<S: Size>(comm: Opaque, _: Opaque, _: S, kind: 
     unsafe { give(out, || if kind == HOST { Ok(Some(comm)) } else { Err(refusal()) }) }
 }
 
-pub unsafe extern "C" fn deregister(_: Opaque, _: Opaque) -> Code {
-    Code::SUCCESS
+/// NCCL has one buffer of main memory for all its collectives. When it aborts, it frees that before it closes the comm.
+pub unsafe extern "C" fn deregister(on: Opaque, _: Opaque) -> Code {
+    answer(|| {
+        // SAFETY: see the module.
+        unsafe { comm(on) }.recall();
+        Ok(())
+    })
 }
 
 pub unsafe extern "C" fn allreduce<S: Size>(

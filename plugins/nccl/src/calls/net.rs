@@ -13,7 +13,7 @@ use crate::connection::{self, Handle, patiently};
 use crate::device;
 use crate::log::{Result, answer};
 use crate::tables::Out;
-use crate::transfer::{self, Comm};
+use crate::transfer::{self, Buffer, Comm};
 
 unsafe fn comm<'a>(comm: Opaque) -> &'a Comm {
     // SAFETY: see the module.
@@ -141,9 +141,15 @@ pub unsafe extern "C" fn register_dmabuf(
     unsafe { keep(comm, address, size, kind, (descriptor >= 0).then_some((descriptor, offset)), out) }
 }
 
-pub unsafe extern "C" fn deregister(_: Opaque, registration: Opaque) -> Code {
+pub unsafe extern "C" fn deregister(on: Opaque, registration: Opaque) -> Code {
     // SAFETY: see the module.
-    unsafe { free::<Registration>(registration) }
+    answer(|| unsafe {
+        if !registration.is_null() {
+            comm(on).recall(registration);
+            drop(Box::from_raw(registration.cast::<Registration>()));
+        }
+        Ok(())
+    })
 }
 
 pub unsafe extern "C" fn send<S: Size>(
@@ -151,11 +157,11 @@ pub unsafe extern "C" fn send<S: Size>(
     address: Opaque,
     size: S,
     tag: c_int,
-    _: Opaque,
+    registration: Opaque,
     out: Out,
 ) -> Code {
     // SAFETY: see the module.
-    unsafe { give(out, || comm(on).start(&[(size.at(address)?, tag)])) }
+    unsafe { give(out, || comm(on).start(&[Buffer { span: size.at(address)?, tag, registration }])) }
 }
 
 pub unsafe extern "C" fn send_v4(
@@ -188,16 +194,17 @@ pub unsafe extern "C" fn receive<S: Size>(
     addresses: Out,
     sizes: *mut S,
     tags: *mut c_int,
-    _: Out,
+    registrations: Out,
     out: Out,
 ) -> Code {
     // SAFETY: see the module. Each array has `count` entries.
     unsafe {
         give(out, || {
-            let mut buffers = [(Span::EMPTY, 0); GROUP];
+            let mut buffers = [Buffer::EMPTY; GROUP];
             let buffers = &mut buffers[..count.checked(GROUP)?];
             for (index, buffer) in buffers.iter_mut().enumerate() {
-                *buffer = ((*sizes.add(index)).at(*addresses.add(index))?, *tags.add(index));
+                let span = (*sizes.add(index)).at(*addresses.add(index))?;
+                *buffer = Buffer { span, tag: *tags.add(index), registration: *registrations.add(index) };
             }
             comm(on).start(buffers)
         })
@@ -208,11 +215,11 @@ pub unsafe extern "C" fn receive_v4(
     comm: Opaque,
     mut address: Opaque,
     mut size: c_int,
-    _: Opaque,
+    mut registration: Opaque,
     out: Out,
 ) -> Code {
     // SAFETY: see the module.
-    old(unsafe { receive(comm, 1, &mut address, &mut size, &mut 0, null_mut(), out) })
+    old(unsafe { receive(comm, 1, &mut address, &mut size, &mut 0, &mut registration, out) })
 }
 
 pub unsafe extern "C" fn receive_v11(

@@ -104,8 +104,8 @@ fn discover() -> Result<Vec<Device>> {
     let interfaces = interfaces::discover(&settings)?;
     let wants_tcp = flag("NCCL_IB_DISABLE")? || settings.transports.0.first() == Some(&Transport::Tcp);
     // Beside RDMA, the first interface carries the set-up.
-    let ports =
-        if wants_tcp { Vec::new() } else { ports::discover(Path::new("/sys"), &interfaces[0].settings)? };
+    let base = Settings { connections: settings.connections, ..interfaces[0].settings.clone() };
+    let ports = if wants_tcp { Vec::new() } else { ports::discover(Path::new("/sys"), &base)? };
     let devices = if ports.is_empty() { interfaces } else { ports };
     let describe = |(index, device): (usize, &Device)| {
         let transport = if device.is_rdma { "verbs" } else { "tcp" };

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use tiercoll::Settings;
-use tiercoll::transport::{Bounded, Devices, RAILS, Transport, Transports, rdma_takes_dmabuf};
+use tiercoll::transport::{
+    Bounded, Devices, Transport, Transports, guard_rdma_against_fork, rdma_takes_dmabuf,
+};
 
 use super::{Device, read};
 use crate::abi::{CUDA, Code, DMABUF, HOST};
@@ -77,11 +79,13 @@ impl Port {
         (0..=255).find(fits).map(Some).ok_or_else(|| Code::ARGUMENT.because(why()))
     }
 
-    /// `base`, with this port for each queue pair, and with what NCCL's variables say.
+    /// `base`, with this port, and with what NCCL's variables say.
     fn settings(&self, base: &Settings) -> Result<Settings> {
         let mut settings = base.clone();
-        let pairs = usize::from(bounded("NCCL_IB_QPS_PER_CONNECTION", 128)?.unwrap_or(1)).clamp(1, RAILS);
-        settings.verbs_devices = Devices(vec![format!("{}:{}", self.adapter, self.number); pairs]);
+        settings.connections = bounded("NCCL_IB_QPS_PER_CONNECTION", 128)?.map_or(base.connections, Bounded);
+        settings.verbs_split = number("NCCL_IB_SPLIT_DATA_ON_QPS")?.map_or(base.verbs_split, |it| it != 0);
+        settings.verbs_global_header |= flag("NCCL_IB_IS_GLOBAL")?;
+        settings.verbs_devices = Devices(vec![format!("{}:{}", self.adapter, self.number)]);
         settings.transports = Transports(vec![Transport::Verbs]);
         settings.verbs_gid_index = self.gid_index()?.map(Bounded).or(base.verbs_gid_index);
         settings.verbs_service_level = bounded("NCCL_IB_SL", 15)?.map_or(base.verbs_service_level, Bounded);
@@ -108,6 +112,8 @@ impl Port {
 
     fn device(&self, system: &Path, base: &Settings, shares_adapter: bool) -> Result<Device> {
         let settings = self.settings(base)?;
+        // Programs that use NCCL fork, as PyTorch's data loaders do, and rely on its transports to have seen to this.
+        guard_rdma_against_fork();
         let dmabuf = rdma_takes_dmabuf(&settings).map_err(|why| {
             Code::SYSTEM.because(format!(
                 "not used, since it would replace RDMA with TCP: cannot drive {}: {why}. NCCL_IB_DISABLE=1 asks for TCP",

@@ -164,6 +164,47 @@ fn a_comm_that_is_closed_in_mid_call_fails_its_peers_instead_of_leaving_them_wai
 }
 
 #[test]
+fn memory_that_is_deregistered_in_mid_call_is_not_touched_again() {
+    job(2, &[], |rank| {
+        let ((plugin, comm), mut words) = (join(rank, 12), vec![1i32; 1000]);
+        let (comm, at) = (comm.unwrap(), words.as_mut_ptr() as usize);
+        (rank.rank == 1).then(|| rank.meet());
+        let request = plugin.allreduce(comm, [at; 2], 1000, I32, 0);
+        if rank.rank == 0 {
+            plugin.touch(comm, &[0], HOST).unwrap();
+            rank.meet();
+        }
+        // What rank 0 sent before it gave up may be all that rank 1 needs.
+        let outcome = finish(&plugin, request);
+        assert!(rank.rank == 1 || outcome == Err(Code::REMOTE) && words == [1; 1000]);
+        rank.meet();
+        plugin.close_collnet(comm);
+    });
+}
+
+/// Checks which collectives the tables have under `variable`.
+fn leaves(variable: &str, entries: [bool; 2]) {
+    job(1, &[(variable, "1"), ("NCCL_SHARP_V3_DATATYPES", "0")], |_| {
+        for version in [11, 12] {
+            let mut plugin = Plugin::started(version);
+            assert_eq!((plugin.init_collnet(), plugin.has_windows()), (Ok(()), entries));
+            assert_eq!([0, 1, I32, 9].map(|kind| plugin.supports(kind, 0)), [false, false, true, false]);
+        }
+        assert!(Plugin::started(8).init_collnet().is_err() && logged("before 2.28"));
+    });
+}
+
+#[test]
+fn allgather_can_be_left_to_nccl() {
+    leaves("NCCL_SHARP_DISABLE_ALLGATHER", [false, true]);
+}
+
+#[test]
+fn reduce_scatter_can_be_left_to_nccl() {
+    leaves("NCCL_SHARP_DISABLE_REDUCE_SCATTER", [true, false]);
+}
+
+#[test]
 fn a_group_below_the_threshold_is_declined_on_all_ranks() {
     job(2, &[("NCCL_SHARP_GROUP_SIZE_THRESH", "3")], |rank| assert_eq!(join(rank, 12).1, Err(Code::USAGE)));
 }

@@ -300,6 +300,11 @@ impl Plugin {
         answer == 1
     }
 
+    /// Whether the table has an allgather, and a reduce-scatter.
+    pub fn has_windows(&self) -> [bool; 2] {
+        each!(self.collnet as t: 8 | 11 | 12 => [t.allgather.is_some(), t.reduce_scatter.is_some()])
+    }
+
     /// Registers, flushes and deregisters a buffer of collnet's.
     pub fn touch(&self, comm: usize, bytes: &[u8], kind: c_int) -> Outcome {
         let (comm, at) = (comm as Opaque, bytes.as_ptr() as Opaque);
@@ -339,8 +344,8 @@ impl Plugin {
             each!(self.collnet as t: 8 | 11 | 12 => {
                 let parts: Vec<_> = parts.iter().map(|&(at, len)| Part { registration: null_mut(), address: at as _, size: len as _ }).collect();
                 match kind {
-                    None => (t.allgather)(comm, own, count, parts.as_ptr(), block, offset, len, null_mut(), out),
-                    Some(kind) => (t.reduce_scatter)(comm, count, parts.as_ptr(), own, block, offset, len, kind, 0, null_mut(), out),
+                    None => t.allgather.unwrap()(comm, own, count, parts.as_ptr(), block, offset, len, null_mut(), out),
+                    Some(kind) => t.reduce_scatter.unwrap()(comm, count, parts.as_ptr(), own, block, offset, len, kind, 0, null_mut(), out),
                 }
             })
         })

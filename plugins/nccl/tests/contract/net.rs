@@ -3,7 +3,7 @@
 use tiercoll_nccl::abi::{CUDA, Code, GROUP, LONGEST, REQUESTS};
 
 use crate::host::{Plugin, VERSIONS, logged};
-use crate::job::{End, RDMA, Rank, TRANSPORT, job, pattern, poll};
+use crate::job::{End, Rank, TRANSPORT, job, pattern, poll};
 
 /// Runs `each` on both ends of a comm of every version from `first` on.
 fn on_pairs(first: u32, len: usize, each: impl Fn(&Rank, &mut End)) {
@@ -185,32 +185,45 @@ fn what_was_sent_before_a_close_arrives_and_what_is_awaited_after_it_fails() {
     });
 }
 
-#[test]
-fn a_comm_that_is_closed_with_requests_lets_go_of_their_buffers() {
+/// Has each end in turn start a request and `give_up` its comm and its registration, before the other end starts.
+fn a_request_is_given_up(give_up: impl Fn(&End), tidy: impl Fn(&End)) {
     job(2, &[], |rank| {
         let plugin = Plugin::started(12);
-        let (mut other, mut end) = (rank.pair(&plugin, 8), rank.pair(&plugin, 100_000));
-        // Over RDMA the refused write also ends the queue pair that the two comms share.
-        let mut use_the_other = || (!RDMA).then(|| other.pass(8, 8, 5));
-        if end.sends {
+        let mut other = rank.pair(&plugin, 100_000);
+        for quitter in [1, 0] {
+            let mut end = rank.pair(&plugin, 100_000);
+            if rank.rank == quitter {
+                end.start(0, 100_000);
+                give_up(&end);
+                end.bytes.fill(1);
+            }
             rank.meet();
-            end.bytes.fill(1);
-            let outcome = end.offer(&[(0, 100_000, 0)]).and_then(|request| end.finish(request.unwrap()));
-            assert_eq!(outcome, Err(Code::REMOTE));
-            use_the_other();
+            if rank.rank != quitter {
+                let outcome = end.offer(&[(0, 100_000, 0)]).and_then(|request| end.finish(request.unwrap()));
+                assert_eq!(outcome, Err(Code::REMOTE));
+            }
+            other.pass(100_000, 100_000, 5);
             rank.meet();
-        } else {
-            end.start(0, 100_000);
-            let (bytes, region) = (std::mem::take(&mut end.bytes), end.region);
-            plugin.deregister(end.comm, region);
-            plugin.close(end.comm, false);
-            std::mem::forget(end);
-            rank.meet();
-            use_the_other();
-            rank.meet();
-            assert!(bytes == vec![0xee; 100_000]);
+            assert!(end.bytes == vec![if rank.rank == quitter { 1 } else { 0xee }; 100_000]);
+            if rank.rank == quitter {
+                tidy(&end);
+                std::mem::forget(end);
+            }
         }
     });
+}
+
+#[test]
+fn a_comm_that_is_closed_with_requests_lets_go_of_their_buffers() {
+    a_request_is_given_up(|end| end.plugin.close(end.comm, end.sends), |_| {});
+}
+
+#[test]
+fn memory_that_is_deregistered_with_requests_may_be_freed_before_the_close() {
+    a_request_is_given_up(
+        |end| end.plugin.deregister(end.comm, end.region),
+        |end| end.plugin.close(end.comm, end.sends),
+    );
 }
 
 #[test]

@@ -60,6 +60,8 @@ fn the_variables_choose_the_port_and_the_path() {
         ("NCCL_IB_ADDR_RANGE", "10.78.0.0/24"),
         ("NCCL_IB_PKEY", "0"),
         ("NCCL_IB_SL", "1"),
+        ("NCCL_IB_IS_GLOBAL", "1"),
+        ("NCCL_IB_SPLIT_DATA_ON_QPS", "0"),
         ("NCCL_IB_TIMEOUT", "0x14"),
         ("NCCL_IB_PCI_RELAXED_ORDERING", "0"),
     ];

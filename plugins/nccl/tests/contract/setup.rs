@@ -150,15 +150,29 @@ fn the_switch_of_the_mellanox_plugin_turns_this_one_off() {
 }
 
 #[test]
+fn the_address_of_the_root_chooses_the_interface() {
+    job(1, &[("NCCL_SOCKET_IFNAME", ""), ("NCCL_COMM_ID", "127.0.0.2:9"), ("NCCL_IB_DISABLE", "1")], |_| {
+        // InfiniBand interfaces come first, as in NCCL.
+        let name = Plugin::started(12).describe(0).unwrap().name;
+        assert!(name == c"lo" || name.to_bytes().starts_with(b"ib"), "{name:?}");
+    });
+}
+
+#[test]
 fn several_sockets_or_queue_pairs_carry_a_comm() {
-    let variables =
-        [("NCCL_SOCKET_NTHREADS", "3"), ("NCCL_NSOCKS_PERTHREAD", "1"), ("NCCL_IB_QPS_PER_CONNECTION", "3")];
+    let variables = [
+        ("NCCL_SOCKET_NTHREADS", "3"),
+        ("NCCL_NSOCKS_PERTHREAD", "2"),
+        ("NCCL_IB_QPS_PER_CONNECTION", "6"),
+        ("NCCL_SOCKET_SNDBUF", "200000"),
+        ("NCCL_SOCKET_RCVBUF", "-1"),
+    ];
     job(2, &variables, |rank| {
         let plugin = Plugin::started(12);
         let mut end = rank.pair(&plugin, 1 << 20);
         (0..12).for_each(|seed| end.pass(1 << 20, 1 << 20, seed));
         rank.meet();
         drop(end);
-        assert!(rank.rank == 1 || logged(&format!("over {TRANSPORT} on 3 rails")), "{LOG:?}");
+        assert!(rank.rank == 1 || logged(&format!("over {TRANSPORT} on 6 connections")), "{LOG:?}");
     });
 }
