@@ -11,7 +11,7 @@ use crate::settings::warn_of_unknown_variables;
 use crate::shm::SharedMemory;
 use crate::status::Watchdog;
 use crate::symmetric::Heap;
-use crate::team::{Accord, Requests, Rosters};
+use crate::team::{Accord, Requests, Rosters, Shelf};
 use crate::transport::{Network, Networks};
 use crate::wait::Crowding;
 use crate::{Reason, Settings, topology};
@@ -38,6 +38,7 @@ pub struct Context {
     pub(crate) networks: Networks,
     pub(crate) trees: Trees,
     pub(crate) rosters: Rosters,
+    pub(crate) shelf: Shelf,
     pub(crate) requests: Requests,
     pub(crate) spares: Spares,
     pub(crate) symmetric: Heap,
@@ -76,6 +77,7 @@ impl Context {
             networks: Networks::default(),
             trees: Trees::default(),
             rosters: Rosters::default(),
+            shelf: Shelf::default(),
             requests: Requests::default(),
             spares: Spares::default(),
             symmetric: Heap::default(),
@@ -98,9 +100,15 @@ impl Context {
         self.requests.stop_thread();
     }
 
+    /// Drops the teams that were [shelved](crate::Team::shelve), and shelves no more.
+    pub fn clear_shelf(&self) {
+        self.shelf.close();
+    }
+
     /// Stops the threads and the networks, after the last call.
     pub fn shut_down(&self) {
         self.stop_progress_thread();
+        self.clear_shelf();
         self.watchdog.stop();
         self.take_leave();
         self.networks().for_each(Network::shut_down);

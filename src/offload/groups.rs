@@ -77,6 +77,11 @@ pub struct Groups {
 }
 
 impl Groups {
+    /// Whether no call has been offered to the trees.
+    pub fn is_unused(&self) -> bool {
+        self.lanes.get() == 0 && self.passed.get() == 0 && !self.refused.get() && self.seat.get().is_none()
+    }
+
     pub fn lanes(&self) -> usize {
         self.lanes.get()
     }

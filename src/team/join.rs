@@ -70,6 +70,8 @@ struct Hello {
     cuda: u32,
     /// Differs for each team that this process joins.
     serial: u64,
+    /// The name of a shelved team that might be this one, or 0.
+    shelved: u64,
     /// The keys of rosters that it remembers and that might be this team's.
     offers: [u64; OFFERED],
 }
@@ -83,33 +85,37 @@ impl Team {
         if bootstrap.ranks() == 1 {
             let [remembered, ..] = candidates;
             let roster = remembered.unwrap_or_else(|| Arc::new(Roster::alone(context)));
-            return if gpu {
-                Err(OBSTACLES[0])
-            } else {
-                Gpu::new(context, &roster, cuda).map(|gpu| Self::new(context, roster, false, None, None, gpu))
-            };
+            if gpu {
+                return Err(OBSTACLES[0]);
+            }
+            let gpu = Gpu::new(context, &roster, cuda)?;
+            context.rosters.remember(&roster);
+            return Ok(Self(Arc::new(State::new(context, roster, 1, None, None, gpu))));
         }
 
         let shared = context.shared.as_ref().ok();
         let seat = shared.and_then(|shared| shared.pool.take_slot());
         let obstacle = [gpu, shared.is_none(), seat.is_none()].iter().position(|&holds| holds);
+        let shelved = context.shelf.take(bootstrap.rank(), bootstrap.ranks());
         let hello = Hello {
             identity: shared.map_or(0, |shared| shared.pool.identity()),
             seat: seat.unwrap_or(Seat::zeroed()),
             obstacle: obstacle.map_or(0, |index| index as u32 + 1),
             cuda: cuda.into(),
             serial: context.networks.serial(),
+            shelved: shelved.as_ref().map_or(0, |team| team.0.name),
             offers: candidates.each_ref().map(|roster| roster.as_ref().map_or(0, |roster| roster.key)),
         };
         let notice = shared.zip(seat).map(|(shared, seat)| shared.pool.notice(seat.slot));
         notice.inspect(|notice| notice.set_up(bootstrap.ranks()));
-        let team = Self::gather(context, bootstrap, hello, candidates);
+        let team = Self::gather(context, bootstrap, hello, candidates, shelved);
         notice.inspect(|notice| notice.withdraw());
         match &team {
             Ok(team) => tracing::debug!(shape = ?team.shape(), transport = team.transport(), "joined a team"),
             Err(reason) => tracing::info!(ranks = bootstrap.ranks(), reason, "no team"),
         }
-        if let (Err(_), Some(shared), Some(seat)) = (&team, shared, seat) {
+        let is_seated = team.as_ref().is_ok_and(|team| team.0.name != hello.shelved);
+        if let (false, Some(shared), Some(seat)) = (is_seated, shared, seat) {
             shared.pool.return_unused(seat);
         }
         team
@@ -121,6 +127,7 @@ impl Team {
         bootstrap: &dyn Bootstrap,
         hello: Hello,
         candidates: [Option<Arc<Roster>>; OFFERED],
+        shelved: Option<Self>,
     ) -> Result<Self, Reason> {
         let mut inbox = Inbox::default();
         let hellos = inbox.exchange(bootstrap, hello)?;
@@ -133,10 +140,14 @@ impl Team {
             (key.rotate_left(23) ^ hello.identity).wrapping_mul(0x9e37_79b9_7f4a_7c15)
         };
         let key = hellos.iter().fold(0, mix) | 1;
+        let is_wanted = |other: &Hello| other.shelved == hello.shelved && other.cuda == 0;
+        if let Some(team) = shelved.filter(|team| team.0.roster.key == key && hellos.iter().all(is_wanted)) {
+            return Ok(team);
+        }
         let confirmed = hellos.iter().all(|hello| hello.offers.contains(&key));
         let remembered = candidates.into_iter().flatten().find(|roster| confirmed && roster.key == key);
         let is_new = remembered.is_none();
-        let (cuda, serial) = (hellos.iter().any(|hello| hello.cuda != 0), hellos[0].serial);
+        let (cuda, tag) = (hellos.iter().any(|hello| hello.cuda != 0), digest((key, hellos[0].serial)));
         let seats: SmallVec<[Seat; 8]> = hellos.iter().map(|hello| hello.seat).collect();
         let roster = match remembered {
             Some(roster) => roster,
@@ -144,7 +155,7 @@ impl Team {
         };
         let gpu = Gpu::new(context, &roster, cuda)?;
         let channel = match &roster.route {
-            Some(route) => Some(route.channel(context, bootstrap, digest((key, serial)))?),
+            Some(route) => Some(route.channel(context, bootstrap, tag)?),
             None => (roster.shape.nodes > 1).then(|| bootstrap.channel()).transpose()?,
         };
 
@@ -152,18 +163,26 @@ impl Team {
         let neighbours = placement.ranks_on(placement.node_of(roster.rank)).iter().map(|&rank| rank as usize);
         let members = neighbours.zip(&roster.peers).map(|(rank, peer)| (rank, peer.clone(), seats[rank]));
         let board = SharedBoard::new(shared.pool.clone(), placement.member_of(roster.rank), members);
-        Ok(Self::new(context, roster, is_new, Some(board), channel, gpu))
+        let mut team = State::new(context, roster, tag | 1, Some(board), channel, gpu);
+        // If the survey fails, so does the team's first call, with the cause.
+        if !is_new || team.roster.shape.nodes == 1 || offload::survey(&mut team).is_ok() {
+            context.rosters.remember(&team.roster);
+        }
+        Ok(Self(Arc::new(team)))
     }
+}
 
+impl State {
     fn new(
         context: &Arc<Context>,
         roster: Arc<Roster>,
-        is_new: bool,
+        name: u64,
         board: Option<SharedBoard>,
         channel: Option<Box<dyn Channel>>,
         gpu: Option<Box<Gpu>>,
     ) -> Self {
-        let mut team = State {
+        Self {
+            name,
             context: context.clone(),
             is_plain: (channel.is_none() && !roster.settings.report_times).into(),
             is_uncounted: false.into(),
@@ -181,11 +200,6 @@ impl Team {
             failure: Default::default(),
             queue: Default::default(),
             gpu,
-        };
-        // If the survey fails, so does the team's first call, with the cause.
-        if !is_new || team.roster.shape.nodes == 1 || offload::survey(&mut team).is_ok() {
-            context.rosters.remember(&team.roster);
         }
-        Self(Arc::new(team))
     }
 }

@@ -6,6 +6,7 @@ mod join;
 mod mapped;
 mod queue;
 mod roster;
+mod shelf;
 mod stall;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -22,6 +23,7 @@ pub(crate) use join::exchange;
 pub use queue::Operation;
 pub(crate) use queue::Requests;
 pub(crate) use roster::{Roster, Rosters};
+pub(crate) use shelf::Shelf;
 use tiercoll_algorithms::{Call, Plan, Result, Shape};
 
 use crate::gpu::Gpu;
@@ -35,6 +37,8 @@ use crate::{Context, Query, Reason, Reduction, Settings};
 pub(crate) struct State {
     pub context: Arc<Context>,
     pub roster: Arc<Roster>,
+    /// The same on all its ranks, and on no other team. Never 0.
+    name: u64,
     /// Absent for a team of one rank.
     board: Option<SharedBoard>,
     /// Absent for a team on one node.

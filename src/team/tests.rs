@@ -162,6 +162,40 @@ fn a_team_of_processes_that_remember_each_other_takes_one_exchange() {
 }
 
 #[test]
+fn a_shelved_team_comes_back_only_if_all_its_ranks_offer_it() {
+    job(3, "", |process| {
+        let used = || {
+            let (team, mut one) = (process.team(), [1]);
+            allreduce(&team, &mut one).unwrap();
+            assert_eq!(one, [3]);
+            (team.0.name, team)
+        };
+        let (first, team) = used();
+        team.shelve();
+        let (again, team) = used();
+        assert_eq!(again, first);
+
+        // One rank still holds it.
+        let held = (process.rank == 1).then(|| team.clone());
+        team.shelve();
+        let (second, one) = used();
+        assert_ne!(second, first);
+        drop(held);
+
+        // The ranks free two in opposite orders.
+        let (third, other) = used();
+        let teams = if process.rank == 2 { [one, other] } else { [other, one] };
+        teams.into_iter().for_each(Team::shelve);
+        let (fourth, team) = used();
+        assert!(fourth != second && fourth != third);
+
+        team.shelve();
+        process.context.shut_down();
+        assert_eq!(Arc::strong_count(&process.context), 1);
+    });
+}
+
+#[test]
 fn operations_keep_their_team_and_run_before_a_later_blocking_call() {
     job(3, "", |process| {
         let (team, dropped) = (process.team(), process.team());

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tiercoll::transport::Channel;
-use tiercoll::{Bootstrap, Call, Collective, Plan, Query, Reason, Reduction, Settings, Team};
+use tiercoll::{Bootstrap, Collective, Query, Reason, Settings, Team};
 
 use crate::link::{self, HostLink};
 use crate::packing::Direction;
@@ -84,6 +84,14 @@ struct State {
     jobs: Vec<Arc<Job>>,
 }
 
+impl Drop for Communicator {
+    fn drop(&mut self) {
+        if let Some(Ok(team)) = self.state.get_mut().team.take() {
+            team.shelve();
+        }
+    }
+}
+
 impl Communicator {
     /// The side of the communicator that has `handle`.
     pub fn new(handle: Handle) -> Self {
@@ -136,7 +144,7 @@ impl Communicator {
             if !plain {
                 staging.convert(Direction::Pack, self.handle).map_err(|error| give_up(team, error))?;
             }
-            run_on(team, plan, &call, reduction)?;
+            team.run(plan, &call, reduction)?;
             if !plain {
                 staging.convert(Direction::Unpack, self.handle)?;
             }
@@ -281,13 +289,6 @@ impl Communicator {
         link::free_retired();
         Team::join(context(), &Members { communicator: self.handle, rank, ranks, allgather })
     }
-}
-
-/// [`Team::run`], with its safety rules, compiled once for all the entry points.
-#[inline(never)]
-unsafe fn run_on(team: &Team, plan: &Plan, call: &Call, reduction: Reduction) -> Result {
-    // SAFETY: the caller's promises.
-    unsafe { team.run(plan, call, reduction) }
 }
 
 #[cold]

@@ -99,6 +99,7 @@ pub(crate) fn in_hook() -> bool {
 /// attribute callbacks may still make collective calls.
 pub fn prepare_to_finish() {
     context().stop_progress_thread();
+    context().clear_shelf();
     link::free_retired();
     hotline::close();
 }
