@@ -20,6 +20,9 @@ tiercoll_mpi::functions! {
         opal_progress_unregister(extern "C" fn() -> c_int);
         opal_pointer_array_set_item(usize, c_int, usize);
         opal_infosubscribe_subscribe(Handle, *const c_char, *const c_char, InfoCallback);
+        opal_info_get_valuelen(usize, *const c_char, *mut c_int, *mut c_int);
+        opal_hash_table_get_value_ptr(usize, *const c_char, usize, *mut usize);
+        opal_hash_table_set_value_ptr(usize, *const c_char, usize, usize);
         ompi_grequest_complete(usize);
         ompi_coll_base_allgather_intra_recursivedoubling(*const u8, c_int, Handle, *mut u8, c_int, Handle, Handle, usize);
     }
@@ -35,6 +38,8 @@ pub struct Internals {
     /// `ompi_coll_base_nbc_request_t_class`. The bindings take each request from a module to be one.
     pub request: *const Class,
     pub communicator_bytes: usize,
+    /// The size of the `opal_infosubscriber_t` that a communicator starts with.
+    pub subscriber_bytes: usize,
     pub null_request: usize,
     pub fortran_requests: usize,
     /// The number of communicators that span jobs.
@@ -86,6 +91,8 @@ impl Internals {
         size("opal_free_list_item_t", &|size| size == std::mem::offset_of!(HostRequest, kind))?;
         size("ompi_request_t", &|size| size == size_of::<HostRequest>())?;
         let module_bytes = size("mca_coll_base_module_t", &|size| (584..=600).contains(&size))?;
+        let subscriber_bytes =
+            size_of::<Header>() + size("opal_hash_table_t", &|_| true)? + size_of::<usize>();
         let base_module = class("mca_coll_base_module_t")?;
         Ok(Self {
             functions: Functions::load(library)?,
@@ -93,6 +100,7 @@ impl Internals {
             module: Box::leak(Box::new(module::class(base_module, module_bytes))),
             request: class("ompi_coll_base_nbc_request_t")?,
             communicator_bytes: size("ompi_communicator_t", &|_| true)?,
+            subscriber_bytes: size("opal_infosubscriber_t", &|size| size == subscriber_bytes)?,
             null_request: data("ompi_request_null")?,
             fortran_requests: data("ompi_request_f_to_c_table")?,
             dynamic_communicators: data("ompi_comm_num_dyncomm")? as _,

@@ -3,6 +3,7 @@
 //! One binary serves both, with no headers: it measures the host's layouts from the class records that the host
 //! exports, and declines where they are not the ones that it knows.
 
+mod info;
 mod internals;
 mod module;
 mod object;

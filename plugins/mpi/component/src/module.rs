@@ -1,17 +1,18 @@
 //! Our module on one communicator, and the modules beneath it, which get the calls that we pass on.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::c_int;
 use std::ptr::null;
 use std::sync::Once;
 
-use tiercoll_mpi::{Communicator, ENABLE_KEY, Handle, enables, host};
+use smallvec::SmallVec;
+use tiercoll_mpi::{Communicator, Handle, host};
 
-use crate::ERROR;
 use crate::internals::internals;
 use crate::object::{self, Class, Header};
 use crate::slots::{self, BLOCKING, SLOTS};
 use crate::table::{self, Entry, Table};
+use crate::{ERROR, info};
 
 /// Where our part of a module starts: past the host's, which takes 584 to 600 bytes.
 const PRIVATE: usize = 640;
@@ -30,11 +31,6 @@ pub struct Module {
     table: Cell<*mut Table>,
     /// What the table held before us. We own a reference to each of these modules.
     beneath: [Cell<Entry>; SLOTS],
-}
-
-thread_local! {
-    /// The module that this thread is enabling, which is not in its communicator's table yet.
-    static ENABLING: Cell<usize> = const { Cell::new(0) };
 }
 
 /// The record of our class.
@@ -85,39 +81,15 @@ unsafe extern "C" fn enable(module: usize, communicator: Handle) -> c_int {
         };
         let ours = Module::of(module);
         ours.table.set(table);
-        for (slot, function) in slots::entries().into_iter().enumerate() {
-            let entry = (*table)[slot];
-            if entry.function != 0 {
-                ours.beneath[slot].set(entry);
-                (*(module as *mut Base)).slots[slot] = function as usize;
-            }
+        ours.beneath.as_ptr().cast::<Table>().cast_mut().copy_from_nonoverlapping(table, 1);
+        for (slot, &function) in slots::ENTRIES.iter().enumerate() {
+            (*(module as *mut Base)).slots[slot] =
+                if (*table)[slot].function == 0 { 0 } else { function as usize };
         }
-        ours.references().for_each(|(module, count)| object::adjust(module, count));
-        ENABLING.set(module);
-        let subscribe = internals().functions.opal_infosubscribe_subscribe;
-        subscribe(communicator, ENABLE_KEY.as_ptr(), c"true".as_ptr(), follow_key);
-        ENABLING.set(0);
+        ours.references().into_iter().for_each(|(module, count)| object::adjust(module, count));
+        info::follow(module, communicator);
     }
     0
-}
-
-/// Takes a value of our info key, and gives the one that `MPI_Comm_get_info` is to show.
-unsafe extern "C" fn follow_key(
-    communicator: Handle,
-    _: *const c_char,
-    value: *const c_char,
-) -> *const c_char {
-    // SAFETY: the host passes a C string and a communicator that we were enabled on.
-    unsafe {
-        let is_ours =
-            |&module: &usize| module != 0 && (*(module as *const Header)).class == internals().module;
-        let listed =
-            table::of(communicator).into_iter().flat_map(|table| (*table).iter().map(|it| it.module));
-        let module = std::iter::once(ENABLING.get()).chain(listed).find(is_ours);
-        let Some((module, enabled)) = module.zip(enables(CStr::from_ptr(value))) else { return null() };
-        Module::of(module).communicator.set_enabled(enabled);
-        if enabled { null() } else { c"false".as_ptr() }
-    }
 }
 
 unsafe extern "C" fn destruct(module: usize) {
@@ -139,10 +111,18 @@ impl Module {
         unsafe { &*((module + PRIVATE) as *const Self) }
     }
 
-    /// The modules beneath us and how many slots they have, a run at a time: atomic counting is slow.
-    fn references(&self) -> impl Iterator<Item = (usize, i32)> {
-        let runs = self.beneath.chunk_by(|one, next| one.get().module == next.get().module);
-        runs.map(|run| (run[0].get().module, run.len() as i32)).filter(|&(module, _)| module != 0)
+    /// The modules beneath us, each once, and how many slots they have: atomic counting is slow.
+    fn references(&self) -> SmallVec<[(usize, i32); 8]> {
+        let mut counts: SmallVec<[(usize, i32); 8]> = SmallVec::new();
+        for run in self.beneath.chunk_by(|one, next| one.get().module == next.get().module) {
+            let (module, slots) = (run[0].get().module, run.len() as i32);
+            match counts.iter_mut().find(|(known, _)| *known == module) {
+                Some((_, count)) => *count += slots,
+                None if module != 0 => counts.push((module, slots)),
+                None => {}
+            }
+        }
+        counts
     }
 
     /// Passes a call on to the module beneath us in `slot`.

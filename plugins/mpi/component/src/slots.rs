@@ -143,7 +143,7 @@ macro_rules! slots {
         const NAMES: [(&str, &str); BLOCKING] = [$(($blocking, $nonblocking)),*];
 
         /// Our function for each slot.
-        pub fn entries() -> [unsafe extern "C" fn(); SLOTS] {
+        pub static ENTRIES: [unsafe extern "C" fn(); SLOTS] = {
             [
                 $(slot!(Slot::$variant as usize, ($($name: $type,)* comm: Handle), module, {
                     let arguments = Arguments::new(Collective::$variant, $($part),*);
@@ -159,7 +159,7 @@ macro_rules! slots {
                     request::persist(module, comm, &Arguments::new(Collective::$variant, $($part),*), out)
                 ),)*
             ]
-        }
+        };
     };
 }
 
