@@ -111,8 +111,14 @@ impl Team {
     /// As for [`run`](Self::run), and the call's memory stays valid until the operation has completed.
     pub unsafe fn start(&self, plan: &Plan, operation: Arc<dyn Operation>) {
         let queue = &self.0.queue;
-        queue.waiting.lock().unwrap().push_back((*plan, operation));
-        if queue.pending.fetch_add(1, AcqRel) == 0 && self.0.advance(true) {
+        let has_turn = if queue.pending.compare_exchange(0, 1, Acquire, Relaxed).is_ok() {
+            queue.current.replace(Some((*plan, operation)));
+            true
+        } else {
+            queue.waiting.lock().unwrap().push_back((*plan, operation));
+            queue.pending.fetch_add(1, AcqRel) == 0
+        };
+        if has_turn && self.0.advance(true) {
             let requests = &self.0.context.requests;
             requests.enlist(self.0.clone());
             if let Some(thread) = requests.thread.get() {
