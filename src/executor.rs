@@ -5,7 +5,9 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{self, Poll, ready};
 
-use tiercoll_algorithms::{Board, Error, Link, Memory, Placement, Rank, Result, Signature, Span, Step, Tree};
+use tiercoll_algorithms::{
+    Board, Collective, Error, Link, Memory, Placement, Rank, Result, Signature, Span, Step, Tree,
+};
 
 use crate::Reduction;
 use crate::shm::{self, SharedBoard};
@@ -15,7 +17,9 @@ use crate::transport::{Carried, Channel, Ticket};
 /// How many polls a wait lasts before it says whom it waits for, and asks whether a member will ever come.
 const SUSPICION: u32 = 256;
 /// A result of this size would not stay in a core's share of the cache, so it is written past the cache.
-const UNCACHED: u64 = 8 << 20;
+const UNCACHED: u64 = 4 << 20;
+/// No call with shorter blocks is written that way: reading a block's first lines from memory would dominate.
+const SHORTEST_UNCACHED: u64 = 256 << 10;
 
 /// One rank during one call.
 ///
@@ -149,7 +153,13 @@ impl<const BLOCKS: bool> Executor<'_, BLOCKS> {
 
     /// Tests a transfer with `peer`, for the time that `polls` counts.
     fn poll_transfer(&self, ticket: Ticket, peer: usize, polls: u64) -> Poll<Result<Carried>> {
-        let poll = self.channel().borrow_mut().test(ticket);
+        let test = || self.channel().borrow_mut().test(ticket);
+        // A rank alone on its node has no other stage to turn to, and the way back down to this wait is long.
+        let mut retries = if self.board.members() == 1 { self.spins / 8 } else { 0 };
+        let mut poll = test();
+        while poll.is_pending() && retries > 0 {
+            (poll, retries) = (test(), retries - 1);
+        }
         match poll {
             Poll::Ready(_) if polls > SUSPICION.into() => self.board.stop_awaiting(),
             Poll::Pending if polls.is_multiple_of(SUSPICION.into()) => {
@@ -159,6 +169,18 @@ impl<const BLOCKS: bool> Executor<'_, BLOCKS> {
             _ => {}
         }
         poll
+    }
+
+    /// Whether the call's result is too large to keep in the cache.
+    #[inline(always)]
+    fn is_uncached(&self) -> bool {
+        let block = self.board.bulk.get();
+        block >= SHORTEST_UNCACHED && {
+            // Across nodes, a leader reads again what it has written.
+            let collects = self.signature.collective().is_some_and(Collective::collects);
+            let blocks = if collects && self.team.channel.is_none() { self.board.members() } else { 1 };
+            block.saturating_mul(blocks as u64) >= UNCACHED
+        }
     }
 
     fn channel(&self) -> &RefCell<Box<dyn Channel>> {
@@ -177,7 +199,7 @@ impl<const BLOCKS: bool> Memory for Executor<'_, BLOCKS> {
     #[inline]
     fn copy(&self, to: Span, from: Span) {
         // SAFETY: the spans are valid (see the type), and the same or apart by the trait's contract.
-        unsafe { if self.board.bulk.get() < UNCACHED { shm::copy(to, from) } else { shm::stream(to, from) } }
+        unsafe { if self.is_uncached() { shm::stream(to, from) } else { shm::copy(to, from) } }
     }
 
     #[inline]

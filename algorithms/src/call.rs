@@ -44,6 +44,13 @@ impl Collective {
         matches!(self, Reduce | Allreduce | ReduceScatter | ReduceScatterBlock | Scan | Exscan)
     }
 
+    /// Whether its result has a block from each rank.
+    #[inline]
+    pub const fn collects(self) -> bool {
+        use Collective::*;
+        matches!(self, Gather | Gatherv | Allgather | Allgatherv | Alltoall | Alltoallv | Alltoallw)
+    }
+
     /// Whether it has a root.
     #[inline]
     pub const fn is_rooted(self) -> bool {

@@ -82,6 +82,7 @@ pub trait Board: Memory {
     fn publish(&self, step: Step, tally: usize, readers: impl Iterator<Item = usize>);
 
     /// Waits for the post of `member` at `step`, checks its signature, and gives its first `len` bytes.
+    /// The only reader of a post may write an answer over it, and then say so in a post of its own.
     async fn read(&self, member: usize, step: Step, len: usize, tally: usize) -> Result<Span>;
 
     /// Says that this member is done with every post before `step`. The end of a call releases all its steps.

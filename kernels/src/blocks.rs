@@ -90,19 +90,25 @@ pub unsafe fn long<R: Reduce>(to: *mut u8, left: *const u8, right: *const u8, by
         if bytes >= ALIGN_FROM && head != 0 {
             return split(to, left, right, bytes, head, this);
         }
-        let mut done = 0;
-        while done < bytes - bytes % LINE {
-            if bytes >= PREFETCH_FROM {
-                prefetch::ahead_for_reading(left.add(done));
-                prefetch::ahead_for_reading(right.add(done));
-                prefetch::ahead_for_writing(to.add(done));
-            }
-            R::block::<LINE>(to.add(done), left.add(done), right.add(done));
-            done += LINE;
-            // This costs no instruction, and stops LLVM from vectorising across lines as well. It would do
-            // so with gathers and scatters, up to 40 times slower.
-            std::hint::black_box(());
-        }
+        let done = bytes - bytes % LINE;
+        prefetch::lines(
+            done,
+            #[inline(always)]
+            |at| {
+                if bytes >= PREFETCH_FROM {
+                    prefetch::for_reading(left.addr() + at);
+                    prefetch::for_reading(right.addr() + at);
+                    prefetch::for_writing(to.addr() + at);
+                }
+            },
+            #[inline(always)]
+            |at| {
+                R::block::<LINE>(to.add(at), left.add(at), right.add(at));
+                // This costs no instruction, and stops LLVM from vectorising across lines as well. It would do
+                // so with gathers and scatters, up to 40 times slower.
+                std::hint::black_box(());
+            },
+        );
         if done < bytes {
             this.apply(to.add(done), left.add(done), right.add(done), bytes - done);
         }

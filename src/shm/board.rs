@@ -56,9 +56,12 @@ pub struct SharedBoard {
     pub(super) pulses: Box<[Cell<Option<Instant>>]>,
 }
 
+/// The cells take turns in an order with no stride. A reader's prefetcher would otherwise take the next post's lines
+/// from their writer.
 #[inline]
 fn cell_of(step: Step) -> usize {
-    step.0 as usize % WINDOW
+    const { assert!(WINDOW == 16) };
+    0x7d4a_18e5_b2f6_c390_u64.wrapping_shr(4 * (step.0 as u32 % 16)) as usize % WINDOW
 }
 
 impl SharedBoard {
@@ -122,6 +125,12 @@ impl SharedBoard {
             self.forget_the_past();
         }
         self.release(end);
+        if self.cells[cell_of(end)].get().0.precedes(self.floor.get()) {
+            // The next post then needs only its reader's trip, if it comes before the reader looks.
+            let next = self.slot().cells[cell_of(end)].inline.get() as usize;
+            prefetch::for_writing(next);
+            prefetch::for_writing(next + (self.bulk.get() as usize).clamp(1, INLINE) - 1);
+        }
         if let Some(lane) = self.lane.take() {
             self.ledger.park(lane, end);
         }
@@ -203,8 +212,11 @@ impl SharedBoard {
     /// That post is guessed to be like the last, and to open the next call.
     #[inline]
     pub fn warm(&self) {
-        if let Some((first, stride, len)) = self.to_warm.take() {
-            let start = first + cell_of(self.next.get()) * stride;
+        let cell = cell_of(self.next.get());
+        if let Some((first, stride, len)) = self.to_warm.take()
+            && self.cells[cell].get().0.precedes(self.start.get())
+        {
+            let start = first + cell * stride;
             (start..start + len).step_by(prefetch::LINE).for_each(prefetch::for_writing);
         }
     }

@@ -53,7 +53,7 @@ pub unsafe fn stream(to: Span, from: Span) {
         // SAFETY: the caller's promise. Each line of the target is aligned, and the fence orders the streaming
         // stores before whatever signal follows.
         return unsafe {
-            by_lines(to.address() as _, from.address() as _, to.len(), |to, from| {
+            by_lines(to.address() as _, from.address() as _, to.len(), drop, |to, from| {
                 for at in (0..LINE).step_by(16) {
                     _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast()));
                 }
@@ -75,28 +75,37 @@ fn aliases(to: Span, from: Span) -> bool {
 unsafe fn copy_long(to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: the caller gives `len` valid bytes on each side, apart, and at least a line of them.
     unsafe {
-        by_lines(to, from, len, |to, from| {
-            prefetch::ahead_for_writing(to);
-            from.copy_to_nonoverlapping(to, LINE);
-        });
+        by_lines(to, from, len, prefetch::for_writing, |to, from| from.copy_to_nonoverlapping(to, LINE));
     }
 }
 
-/// Copies the two ragged ends, and has `line` copy each whole line of the target.
+/// Copies the two ragged ends, and has `line` copy each whole line of the target, once `ask` has had its address.
 ///
 /// # Safety
 /// Both sides have `len` valid bytes, at least a line of them, and are apart.
 #[inline(always)]
-unsafe fn by_lines(to: *mut u8, from: *const u8, len: usize, line: impl Fn(*mut u8, *const u8)) {
+unsafe fn by_lines(
+    to: *mut u8,
+    from: *const u8,
+    len: usize,
+    ask: impl Fn(usize),
+    line: impl Fn(*mut u8, *const u8),
+) {
     let head = to.addr().wrapping_neg() % LINE;
     let end = len - (len - head) % LINE;
     // SAFETY: every offset is at most `len` less the bytes copied there.
     unsafe {
         from.copy_to_nonoverlapping(to, head);
-        for at in (head..end).step_by(LINE) {
-            prefetch::ahead_for_reading(from.add(at));
-            line(to.add(at), from.add(at));
-        }
+        let ask = |at| {
+            prefetch::for_reading(from.addr() + head + at);
+            ask(to.addr() + head + at);
+        };
+        prefetch::lines(
+            end - head,
+            ask,
+            #[inline(always)]
+            |at| line(to.add(head + at), from.add(head + at)),
+        );
         from.add(end).copy_to_nonoverlapping(to.add(end), len - end);
     }
 }

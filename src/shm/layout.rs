@@ -1,4 +1,4 @@
-//! What a segment holds. Every cache line has one writer: the segment's owner.
+//! What a segment holds. Every flag and counter has one writer: the segment's owner.
 //!
 //! ```text
 //! | header | slot 0 | slot 1 | … | lane 0 | lane 1 | … |

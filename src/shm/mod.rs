@@ -1,6 +1,6 @@
 //! Shared memory within a node.
 //!
-//! Each process owns one sparse, nameless segment, which only it writes and its peers map read-only.
+//! Each process owns one sparse, nameless segment, which its peers map. They write to it only to answer a post.
 //! A team takes one slot of it for its cells, and borrows a lane while it moves large payloads.
 
 mod access;

@@ -21,7 +21,7 @@ pub struct Address {
     pub descriptor: i32,
 }
 
-/// A process whose segment is mapped here, read-only. No descriptor stays open for it.
+/// A process whose segment is mapped here. No descriptor stays open for it.
 pub struct Peer {
     address: Address,
     pub(super) mapping: Mapping,
@@ -30,8 +30,9 @@ pub struct Peer {
 impl Peer {
     /// The kernel lets only processes of the same user open the file.
     pub(super) fn attach(address: &Address) -> io::Result<Self> {
-        let file = File::open(format!("/proc/{}/fd/{}", address.process, address.descriptor))?;
-        let mapping = Mapping::new(file, ProtFlags::READ)?;
+        let path = format!("/proc/{}/fd/{}", address.process, address.descriptor);
+        let file = File::options().read(true).write(true).open(path)?;
+        let mapping = Mapping::new(file, ProtFlags::READ | ProtFlags::WRITE)?;
         if mapping.header().identity.load(Relaxed) != address.identity {
             return Err(io::Error::other("another process's segment"));
         }

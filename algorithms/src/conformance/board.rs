@@ -12,6 +12,7 @@ pub async fn board(board: &impl Board) -> Result {
     first_bytes(board).await?;
     held_posts(board).await?;
     skipped_steps(board).await?;
+    answers(board).await?;
     named_readers(board).await
 }
 
@@ -124,6 +125,25 @@ async fn skipped_steps(board: &impl Board) -> Result {
             Pattern { writer, serial: serial + round }.check(board, found, "a step names one post")?;
         }
         board.release(first + UNCOUNTED + round);
+    }
+    Ok(())
+}
+
+/// Each member posts to the next, which writes its answer over the post.
+async fn answers(board: &impl Board) -> Result {
+    let (me, members) = (board.member(), board.members());
+    let (next, writer) = ((me + 1) % members, (me + members - 1) % members);
+    for (serial, len) in [8, 1000, SLOT].into_iter().enumerate().filter(|_| members > 1) {
+        let first = board.reserve(2);
+        let own = board.claim(first, len).await?;
+        Pattern::STALE.write(board, own);
+        board.publish(first, 0, next..next + 1);
+        Pattern { writer: me, serial }.write(board, board.read(writer, first, len, 0).await?);
+        board.release(first + 1);
+        post(board, first + 1, 0, 0, &[writer]).await?;
+        board.read(next, first + 1, 0, 0).await?;
+        Pattern { writer: next, serial }.check(board, own, "a post's writer finds its reader's answer")?;
+        board.release(first + 2);
     }
     Ok(())
 }

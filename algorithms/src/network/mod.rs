@@ -12,6 +12,7 @@ pub mod gathered_fold;
 pub mod hybrid;
 pub mod knomial;
 pub mod left_fold;
+pub mod link_pair;
 pub mod ordered;
 pub mod pattern;
 pub mod recursive_doubling;

@@ -1,6 +1,6 @@
 //! Prefix reductions: each member adds its operand to its predecessor's post and posts that in turn.
 
-use super::on_one_node;
+use super::{on_one_node, stream_post};
 use crate::Collective::*;
 use crate::{Board, Call, Info, Order, Parameters, Result, SLOT};
 
@@ -15,7 +15,8 @@ pub const INFO: Info = Info {
 /// Runs one member's part.
 #[inline]
 pub async fn run(board: &impl Board, call: &Call<'_>, _: &Parameters) -> Result {
-    let (me, size, inclusive) = (board.member(), call.whole(SLOT), call.collective == Scan);
+    let (me, size, inclusive) =
+        (board.member(), call.whole(stream_post(call.bytes)), call.collective == Scan);
     let successor = me + 1..board.members().min(me + 2);
     let chunks = call.input().chunks(size);
     let first = board.reserve(chunks);

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::{AHEAD, fold, keep, on_one_node, others};
+use super::{AHEAD, fold, keep, on_one_node, others, stream_post};
 use crate::Collective::*;
 use crate::{Board, Call, Info, Order, Parameters, Result, SLOT, Span, UNCOUNTED};
 
@@ -20,7 +20,11 @@ pub const INFO: Info = Info {
 /// Runs one member's part.
 #[inline]
 pub async fn run(board: &impl Board, call: &Call<'_>, parameters: &Parameters) -> Result {
-    let size = call.whole(if (1..SLOT).contains(&parameters.segment) { parameters.segment } else { SLOT });
+    let size = call.whole(match parameters.segment {
+        0 if matches!(call.collective, Bcast | Reduce | Gather) => stream_post(call.bytes),
+        segment @ 1..SLOT => segment,
+        _ => SLOT,
+    });
     let readers = if call.collective.is_rooted() { call.root..call.root + 1 } else { 0..board.members() };
     match call.collective {
         Barrier => barrier(board).await,
@@ -97,15 +101,22 @@ async fn gather(board: &impl Board, call: &Call<'_>, readers: Range<usize>, size
     let steps = if call.collective.has_size() { chunks } else { UNCOUNTED + 1 };
     let first = board.reserve(steps);
 
-    let mut posted = if readers == (me..me + 1) { own_chunks } else { 0 };
+    let (reads_alone, mut posted) = (readers == (me..me + 1), 0);
+    if reads_alone {
+        // While the others post.
+        keep(board, call, me, call.recv.get(me), input)?;
+        posted = own_chunks;
+    }
     for index in 0..chunks {
         while posted < own_chunks.min(index + AHEAD) {
             board.post(first + posted, input.chunk(posted, size), input.len(), readers.clone()).await?;
             posted += 1;
         }
         if reads {
-            // Chunk by chunk, while the post has left it in the cache.
-            keep(board, call, me, call.recv.get(me).chunk(index, size), input.chunk(index, size))?;
+            if !reads_alone {
+                // Chunk by chunk, while the post has left it in the cache.
+                keep(board, call, me, call.recv.get(me).chunk(index, size), input.chunk(index, size))?;
+            }
             for member in others(board) {
                 let block = call.recv.get(member);
                 let to = block.chunk(index, size);

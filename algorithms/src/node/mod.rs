@@ -15,17 +15,26 @@ pub mod funnel;
 pub mod grid;
 pub mod mapped;
 pub mod packed;
+pub mod pair;
 pub mod pairwise;
 pub mod ring;
 pub mod serial;
 pub mod single_copy;
 pub mod slices;
+pub mod swap;
 pub mod tree;
 
-use crate::{Board, Call, Error, Limits, Memory, Order, Result, Shape, Signature, Span, WINDOW};
+use crate::{Board, Call, Error, Limits, Memory, Order, Result, SLOT, Shape, Signature, Span, WINDOW};
 
 /// How many steps a member posts before it reads the first, so that neither side of a stream stalls.
 pub(crate) const AHEAD: usize = WINDOW / 2;
+
+/// The size of the posts that carry `bytes` one way. Its reader has nothing to do until the first one, so a short
+/// stream is cut in four, down to the least that is worth a flag.
+#[inline]
+fn stream_post(bytes: usize) -> usize {
+    (bytes / 4).clamp(4 << 10, SLOT).next_power_of_two()
+}
 
 /// The limits of an algorithm that needs the whole team on one board.
 fn on_one_node(shape: &Shape, order: Order, element: usize) -> Option<Limits> {

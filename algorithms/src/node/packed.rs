@@ -4,7 +4,7 @@
 //! member 1 posts   | for 0 | for 2 | for 3 |
 //! ```
 
-use super::{AHEAD, fold, keep, on_one_node, others};
+use super::{AHEAD, fold, keep, on_one_node, others, stream_post};
 use crate::Collective::*;
 use crate::{Board, Call, Info, Order, Parameters, Result, SLOT, Span, Step};
 
@@ -78,7 +78,8 @@ impl Packing {
 #[inline]
 pub async fn run(board: &impl Board, call: &Call<'_>, _: &Parameters) -> Result {
     let (me, members) = (board.member(), board.members());
-    let piece = call.whole(largest_piece(members).min(call.bytes));
+    let longest = if call.collective == Scatter { stream_post(call.bytes) } else { SLOT };
+    let piece = call.whole(largest_piece(members).min(longest).min(call.bytes));
     let packing = Packing { piece, readers: members, tally: call.bytes };
     let chunks = if call.bytes <= piece { 1 } else { call.bytes.div_ceil(piece) };
     let first = board.reserve(chunks);

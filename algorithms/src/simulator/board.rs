@@ -48,6 +48,8 @@ struct Cell {
     signature: Option<Signature>,
     /// The readers' ranks, ascending.
     readers: Vec<u32>,
+    /// The reader that has written over it.
+    answerer: Option<usize>,
     depth: usize,
     time: f64,
     /// When the writer's cache can serve the flag's line to one more.
@@ -153,7 +155,13 @@ impl World<'_> {
     pub fn readable_cell(&self, rank: usize, member: usize, index: usize, claim: usize) -> Checked<&Buffer> {
         let writer = self.rank_of(rank, member)?;
         let cell = self.ranks[writer].member.cells.get(index).filter(|cell| cell.claims == claim);
+        let is_unanswered = |cell: &Cell| {
+            cell.answerer.is_some_and(|other| !cell.step.precedes(self.ranks[other].member.released))
+        };
         match cell {
+            Some(cell) if writer == rank && is_unanswered(cell) => {
+                Err("reads a post of its own while its reader is writing over it".into())
+            }
             Some(cell) if writer == rank || !cell.step.precedes(self.ranks[rank].member.released) => {
                 Ok(&cell.buffer)
             }
@@ -169,17 +177,23 @@ impl World<'_> {
         index: usize,
         claim: usize,
     ) -> Checked<&mut Buffer> {
-        let own = self.rank_of(rank, member)? == rank;
-        match self.ranks[rank].member.cells.get_mut(index) {
-            Some(cell) if own && cell.claims == claim && cell.signature.is_none() => Ok(&mut cell.buffer),
-            _ => Err("writes to a post that is published".into()),
+        let (writer, released) = (self.rank_of(rank, member)?, self.ranks[rank].member.released);
+        match self.ranks[writer].member.cells.get_mut(index).filter(|cell| cell.claims == claim) {
+            Some(cell) if writer == rank && cell.signature.is_none() => Ok(&mut cell.buffer),
+            Some(cell) if cell.readers == [rank as u32] && !cell.step.precedes(released) => {
+                cell.answerer = Some(rank);
+                cell.pulls.clear();
+                Ok(&mut cell.buffer)
+            }
+            _ => Err("writes to a post that is published, and not for it alone".into()),
         }
     }
 
     /// The time at which `rank`, starting now, has `part` of a post that it may read.
     pub fn pull_post(&mut self, rank: usize, member: usize, index: usize, part: Range<usize>) -> f64 {
-        let (machine, writer) = (self.machine, self.machine.neighbours(rank)[member] as usize);
-        let cell = &mut self.ranks[writer].member.cells[index];
+        let (machine, owner) = (self.machine, self.machine.neighbours(rank)[member] as usize);
+        let cell = &mut self.ranks[owner].member.cells[index];
+        let writer = cell.answerer.unwrap_or(owner);
         if writer == rank || cell.buffer.len() <= INLINE {
             return 0.0;
         }
@@ -198,7 +212,7 @@ impl World<'_> {
         let level = machine.costs.at(machine.distance(rank, holder));
         let overhead = if earlier.is_some() { 0.0 } else { level.overhead };
         let time = there.max(self.pull(rank, holder, lines.len() * LINE) + overhead);
-        let pulls = &mut self.ranks[writer].member.cells[index].pulls;
+        let pulls = &mut self.ranks[owner].member.cells[index].pulls;
         match earlier {
             Some(earlier) => (pulls[earlier].lines.end, pulls[earlier].time) = (lines.end, time),
             None => pulls.push(Pull { rank, lines, time }),
@@ -267,6 +281,7 @@ impl Board for Simulated<'_> {
             cells.resize_with(WINDOW, Cell::default);
             let cell = &mut cells[index];
             (cell.step, cell.signature, cell.claims) = (step, None, (cell.claims + 1) % Place::CLAIMS);
+            cell.answerer = None;
             cell.readers.clear();
             cell.pulls.clear();
             cell.buffer.reset(len, Content::Unwritten);
