@@ -31,7 +31,7 @@ fn the_calls_give_right_results_and_refuse_wrong_arguments() {
     let ranks = start(&[0, 1, 0], &[TCP[0], ("TIERCOLL_REPORT", "/dev/null")], |mut job| {
         let rank = job.rank() as u32;
         let (mut root, mut most, mut all, mut mine) = ([rank; 3], [rank as f32, -1.0], [0; 3], [0; 3]);
-        assert!(job.broadcast(&mut root, 3).unwrap_err().to_string().contains("there are 3 ranks"));
+        assert!(job.broadcast(&mut root, 3).unwrap_err().to_string().contains("the ranks are 0 to 2"));
         assert!(
             job.allreduce_in_place(&mut most, Op::BitXor)
                 .unwrap_err()

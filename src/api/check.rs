@@ -45,17 +45,18 @@ fn blocks(first: Option<Span>, list: &[Span]) -> Blocks<'_> {
     }
 }
 
-/// Returns with the cause. The values that it names are moved, so that a call that is right keeps them in registers.
+/// Returns with the cause. A call that is right pays nothing for it: the values that it names are moved, so they
+/// stay in registers, and the error is built in line, or the compiler could not tell it from a success.
 macro_rules! refuse {
     ($collective:expr, $($words:tt)*) => {
-        return Err(refusal($collective, move |out| write!(out, $($words)*)))
+        return Err(Error::Invalid(refusal($collective, move |out| write!(out, $($words)*))))
     };
 }
 
 #[cold]
 #[inline(never)]
-fn refusal(collective: Collective, why: impl Fn(&mut fmt::Formatter) -> fmt::Result) -> Error {
-    Error::Invalid(format!("{collective}: {}", fmt::from_fn(why)))
+fn refusal(collective: Collective, why: impl Fn(&mut fmt::Formatter) -> fmt::Result) -> String {
+    format!("{collective}: {}", fmt::from_fn(why))
 }
 
 impl<'a> Arguments<'a> {
@@ -127,7 +128,7 @@ impl<'a> Arguments<'a> {
         let Call { send, recv, .. } = checked.call(lists);
         let is_tangled = matches!(recv, Blocks::Listed(list) if !ascend(list));
         if is_tangled || !in_place && meet(hull(send, widths[SEND]), hull(recv, widths[RECEIVE])) {
-            check_overlaps(collective, [send, recv], widths, rank)?;
+            check_overlaps(collective, &[send, recv], widths, rank)?;
         }
         Ok(checked)
     }
@@ -286,7 +287,7 @@ fn ascend(list: &[Span]) -> bool {
 
 /// Refuses blocks that meet, unless the sides are one buffer in just the way that a call in place has it.
 #[cold]
-fn check_overlaps(collective: Collective, sides: [Blocks; 2], widths: [usize; 2], rank: usize) -> Result {
+fn check_overlaps(collective: Collective, sides: &[Blocks; 2], widths: [usize; 2], rank: usize) -> Result {
     let [send, receive] = sides;
     let each = |side: usize| (0..widths[side]).map(move |index| sides[side].get(index));
     let mut written: Vec<Span> = each(RECEIVE).filter(|block| !block.is_empty()).collect();

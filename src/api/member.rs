@@ -33,10 +33,10 @@ impl Birth {
     #[inline(always)]
     pub fn check(self) -> Result {
         #[cold]
-        fn forked() -> Error {
-            Error::Failed("this process was forked from a rank, and is not in that rank's job".into())
+        fn forked() -> String {
+            "this process was forked from a rank, and is not in that rank's job".into()
         }
-        if self.is_here() { Ok(()) } else { Err(forked()) }
+        if self.is_here() { Ok(()) } else { Err(Error::Failed(forked())) }
     }
 }
 

@@ -8,6 +8,7 @@ pub mod elements;
 
 mod arguments;
 mod check;
+mod choice;
 mod flight;
 mod member;
 mod operator;
@@ -23,8 +24,9 @@ use std::sync::Arc;
 use arguments::Arguments;
 pub use arguments::Layout;
 use check::Lists;
+use choice::Choices;
 pub use elements::Number;
-use member::{AbortOnPanic, Birth, Job, Member};
+use member::{Birth, Job, Member};
 pub use operator::{IntoOperator, UserOp};
 pub use request::{Persistent, Request};
 pub use scope::{Scope, scope};
@@ -32,7 +34,7 @@ pub use stream::OnStream;
 pub use symmetric::{Buffer, Signals, Window};
 
 use crate::bootstrap::{Launch, UniqueId};
-use crate::{Call, Context, Error, Reduction, Result, Settings, Team};
+use crate::{Context, Error, Result, Settings, Team};
 
 /// Calls on addresses instead of slices: for device memory, and for bindings to other languages.
 pub mod raw {
@@ -76,6 +78,7 @@ pub struct Communicator {
     birth: Birth,
     /// The blocks of the latest blocking call, kept for their memory.
     lists: Lists,
+    choices: Choices,
 }
 
 impl Communicator {
@@ -117,7 +120,14 @@ impl Communicator {
 
     fn new(member: Member) -> Self {
         let (rank, ranks, birth) = (member.team.rank(), member.team.shape().ranks, member.job.birth);
-        Self { member: Arc::new(member), rank, ranks, birth, lists: Lists::default() }
+        Self {
+            member: Arc::new(member),
+            rank,
+            ranks,
+            birth,
+            lists: Lists::default(),
+            choices: Choices::default(),
+        }
     }
 
     /// This process's rank.
@@ -164,9 +174,8 @@ impl Communicator {
     pub unsafe fn run_raw(&mut self, arguments: &Arguments) -> Result {
         self.birth.check()?;
         let checked = arguments.check(self.rank, self.ranks, &mut self.lists)?;
-        let reduction = arguments.reduction()?;
         // SAFETY: the caller's promise, and `&mut self` keeps other threads off the team.
-        unsafe { run_checked(&self.member, &checked.call(&self.lists), reduction) }
+        unsafe { self.choices.run(&self.member, arguments, &checked.call(&self.lists)) }
     }
 
     /// Gives up on the communicator. Its calls under way and all later ones fail with `why`, here and on the
@@ -181,13 +190,6 @@ impl Communicator {
 
 fn settings() -> Result<Settings> {
     Settings::from_env().map_err(Error::Failed)
-}
-
-/// [`Team::run`], with its safety rules. It is neither generic nor inlined, so no caller compiles the engine again.
-#[inline(never)]
-unsafe fn run_checked(member: &Member, call: &Call, reduction: Reduction) -> Result {
-    // SAFETY: the caller's promises.
-    AbortOnPanic::around(|| unsafe { member.team.run(member.plan(call, &reduction), call, reduction) })
 }
 
 impl fmt::Debug for Communicator {

@@ -1,4 +1,4 @@
-"""The C library: its checks, its examples and its exports. No MPI is involved, and traffic stays on loopback."""
+"""The C library: its checks, its examples and its exports. Traffic stays on loopback."""
 
 import os
 import re

@@ -118,6 +118,27 @@ impl Given {
     /// The pointers are null or what `tiercoll.h` asks for, and no other thread is using the team.
     #[inline(always)]
     pub unsafe fn run(self, team: *mut tiercoll_team) -> tiercoll_status {
+        let has_kernel = types::element(self.datatype).is_some() && types::predefined(self.op).is_some();
+        // SAFETY: the caller's promises.
+        unsafe {
+            if has_kernel || !self.collective.reduces() {
+                self.block(team)
+            } else {
+                { self }.block_apart(team)
+            }
+        }
+    }
+
+    /// Out of line, so that the other calls have no operation to hold and to drop.
+    #[cold]
+    #[inline(never)]
+    unsafe fn block_apart(&self, team: *mut tiercoll_team) -> tiercoll_status {
+        // SAFETY: the caller's promises.
+        unsafe { self.block(team) }
+    }
+
+    #[inline(always)]
+    unsafe fn block(self, team: *mut tiercoll_team) -> tiercoll_status {
         guard(
             #[inline(always)]
             // SAFETY: the caller's promises.
@@ -163,7 +184,7 @@ impl Given {
 
         let absent = usize::from(matches!(collective, Scatter | Scatterv));
         if buffers[1 - absent] == IN_PLACE {
-            return Err(misplaced(collective));
+            return Err(invalid(misplaced(collective)));
         }
         let in_place = buffers[absent] == IN_PLACE;
         if in_place {
@@ -202,11 +223,11 @@ impl Given {
 }
 
 #[cold]
-fn misplaced(collective: Collective) -> tiercoll::Error {
+fn misplaced(collective: Collective) -> String {
     let buffer = match collective {
         Bcast => "its buffer",
         Scatter | Scatterv => "the send buffer",
         _ => "the receive buffer",
     };
-    invalid(format_args!("{collective}: TIERCOLL_IN_PLACE cannot be {buffer}"))
+    format!("{collective}: TIERCOLL_IN_PLACE cannot be {buffer}")
 }

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int};
-use std::fmt::Display;
+use std::fmt::{Display, from_fn};
 use std::ptr::NonNull;
 
 use tiercoll::{Error, Result};
@@ -47,15 +47,20 @@ pub(crate) fn fail(error: Error) -> tiercoll_status {
     if matches!(error, Error::Invalid(_)) { TIERCOLL_INVALID } else { TIERCOLL_FAILED }
 }
 
-/// The error for a wrong argument.
-#[cold]
+/// The error for a wrong argument. It is built in line, or the compiler could not tell it from a success.
+#[inline(always)]
 pub(crate) fn invalid(why: impl Display) -> Error {
-    Error::Invalid(why.to_string())
+    #[cold]
+    #[inline(never)]
+    fn words(why: &dyn Display) -> String {
+        why.to_string()
+    }
+    Error::Invalid(words(&why))
 }
 
-#[cold]
+#[inline(always)]
 pub(crate) fn null(name: &str) -> Error {
-    invalid(format_args!("the argument `{name}` is null"))
+    invalid(from_fn(move |out| write!(out, "the argument `{name}` is null")))
 }
 
 /// What the argument `name` points to.
@@ -90,12 +95,8 @@ pub(crate) unsafe fn text(pointer: *const c_char, name: &str) -> Result<String> 
 /// The argument `name`, which must not be negative.
 #[inline(always)]
 pub(crate) fn natural(value: c_int, name: &str) -> Result<usize> {
-    usize::try_from(value).map_err(|_| negative(value, name))
-}
-
-#[cold]
-fn negative(value: c_int, name: &str) -> Error {
-    invalid(format_args!("the argument `{name}` is {value}, but must not be negative"))
+    let why = from_fn(move |out| write!(out, "the argument `{name}` is {value}, but must not be negative"));
+    usize::try_from(value).map_err(|_| invalid(why))
 }
 
 /// Where a result goes. It is checked before the work, which may be collective.

@@ -1,6 +1,8 @@
 //! The element types and the predefined operations. Their numbers lie apart, so that a swap of the two is refused.
 
-use tiercoll::{Element, Error, Op, Result};
+use std::fmt::from_fn;
+
+use tiercoll::{Element, Op, Result};
 
 use crate::status::invalid;
 
@@ -104,15 +106,10 @@ pub(crate) fn size(datatype: tiercoll_type) -> Result<usize> {
     match element(datatype) {
         Some(element) => Ok(element.size()),
         None if (BYTES + 1..=BYTES + (1 << 30)).contains(&datatype) => Ok((datatype - BYTES) as usize),
-        None => Err(unknown(datatype)),
-    }
-}
-
-#[cold]
-fn unknown(datatype: tiercoll_type) -> Error {
-    match datatype {
-        BYTES => invalid("the type is from tiercoll_bytes with a size that is not from 1 to 2^30"),
-        _ => invalid(format_args!("{datatype} is not a tiercoll_type")),
+        None if datatype == BYTES => {
+            Err(invalid("the type is from tiercoll_bytes with a size that is not from 1 to 2^30"))
+        }
+        None => Err(invalid(from_fn(move |out| write!(out, "{datatype} is not a tiercoll_type")))),
     }
 }
 
