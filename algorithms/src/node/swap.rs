@@ -20,6 +20,8 @@ pub const INFO: Info = Info {
     summary: "Two ranks each write their data over what they have just read from the other.",
     collectives: &[
         Allreduce,
+        Gatherv,
+        Scatterv,
         Allgather,
         Allgatherv,
         Alltoall,
@@ -31,33 +33,43 @@ pub const INFO: Info = Info {
     limits: |shape| on_one_node(shape, Order::LeftFold, SLOT).filter(|_| shape.ranks == 2),
 };
 
-/// Where the ranks know only their own blocks, a block up to this long is simply posted.
+/// Where the ranks know only their own blocks, a block up to this long is simply posted. A long one with
+/// none to meet it is streamed.
 const THRESHOLD: usize = 6 << 10;
 
 /// Runs one member's part.
 #[inline]
 pub async fn run(board: &impl Board, call: &Call<'_>, parameters: &Parameters) -> Result {
     let (me, other) = (board.member(), board.member() ^ 1);
-    let Part { from, to, own_from, own_to, .. } = Part::new(call, me);
+    let Part { gives, from, takes, to, keeps, own_from, own_to, .. } = Part::new(call, me);
     let mut own = (own_to, own_from);
     if call.collective.compares_pairs() {
-        // Both lengths are compared first: the answer to a post of another size would not fit it.
+        // The lengths are compared first: the answer to a post of another size would not fit it.
         let threshold = if parameters.threshold == 0 { THRESHOLD } else { parameters.threshold.min(SLOT) };
         let short = move |block: Span| if block.len() > threshold { Span::EMPTY } else { block };
-        let (sends_long, gets_long) = (from.len() > threshold, to.len() > threshold);
+        let (gives_long, takes_long) = (gives && from.len() > threshold, takes && to.len() > threshold);
         let step = board.reserve(1);
-        board.post(step, short(from), from.len(), other..other + 1).await?;
-        if !(sends_long && gets_long && own_to.len() == own_from.len() && own_to.len() <= from.len()) {
+        if gives {
+            board.post(step, short(from), from.len(), other..other + 1).await?;
+        }
+        if takes {
+            board.copy(short(to), board.read(other, step, short(to).len(), to.len()).await?);
+        }
+        board.release(step + 1);
+
+        if gives_long && !takes_long {
+            flat::bcast(board, from, me, stream_post(from.len())).await?;
+        }
+        let goes_along = own_to.len() == own_from.len() && own_to.len() <= from.len().max(to.len());
+        if keeps && !(gives_long && takes_long && goes_along) {
             keep(board, call, me, own_to, own_from)?;
             own = Default::default();
         }
-        board.copy(short(to), board.read(other, step, short(to).len(), to.len()).await?);
-        board.release(step + 1);
-        match (sends_long, gets_long) {
-            (false, false) => return Ok(()),
-            (true, false) => return flat::bcast(board, from, me, stream_post(from.len())).await,
-            (false, true) => return flat::bcast(board, to, other, stream_post(to.len())).await,
-            (true, true) => {}
+        if takes_long && !gives_long {
+            flat::bcast(board, to, other, stream_post(to.len())).await?;
+        }
+        if !(gives_long && takes_long) {
+            return Ok(());
         }
     }
     swap(board, call, from, to, own).await
