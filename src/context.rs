@@ -21,6 +21,11 @@ pub trait Host: Send + Sync {
     /// Lets the host advance its own messages, which a peer may need before it can join our call.
     fn progress(&self);
 
+    /// Whether a call into the host has offered this thread's core to others since this was last asked.
+    fn has_yielded(&self) -> bool {
+        false
+    }
+
     /// Whether a thread of ours may call the host at any time.
     fn is_thread_safe(&self) -> bool;
 }

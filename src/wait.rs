@@ -37,7 +37,7 @@ impl Crowding {
     }
 
     /// Ends round `round` of a wait.
-    fn pass(&self, crowded: bool, round: u64) {
+    fn pass(&self, crowded: bool, round: u64, host_has_yielded: impl FnOnce() -> bool) {
         thread_local! {
             /// The rounds of the current sample, across waits, and the count of switches at its start.
             static SEEN: Cell<(u32, i64)> = const { Cell::new((0, 0)) };
@@ -47,7 +47,10 @@ impl Crowding {
         let outlasts = |time: Duration| SINCE.get().is_none_or(|since| since.elapsed() >= time);
         let mut verdict = crowded;
         if crowded {
-            std::thread::yield_now();
+            // After two yields in a row, a message would wait for a second turn of every other rank.
+            if !host_has_yielded() {
+                std::thread::yield_now();
+            }
         } else if round == CLOCK_PERIOD {
             SINCE.set(Some(Instant::now()));
         } else if round.is_multiple_of(CLOCK_PERIOD) && outlasts(PATIENCE) {
@@ -103,6 +106,6 @@ impl Context {
         if let Some(host) = self.host.as_ref().filter(|_| !crowded || round.is_multiple_of(HOST_PERIOD)) {
             host.progress();
         }
-        self.crowding.pass(crowded, round);
+        self.crowding.pass(crowded, round, || self.host.as_ref().is_some_and(|host| host.has_yielded()));
     }
 }

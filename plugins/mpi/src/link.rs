@@ -12,7 +12,7 @@ use tiercoll::{Bootstrap, Collective, Error, Reason, Signature, Span};
 
 use crate::hotline::{self, Hotline};
 use crate::packing::Shape;
-use crate::process::in_hook;
+use crate::process::{in_hook, note_poll};
 use crate::tag::{FAREWELL, Tags};
 use crate::{Handle, Result, Status, host, twin};
 
@@ -235,7 +235,11 @@ pub(crate) fn finished(request: &mut Handle, status: &mut Status) -> Option<c_in
     }
     // SAFETY: the request is ours and alive.
     let code = unsafe { (host.mpi.Test)(request, &mut done, status) };
-    (done != 0 || code != 0).then_some(code)
+    if done == 0 && code == 0 {
+        note_poll();
+        return None;
+    }
+    Some(code)
 }
 
 impl Channel for HostLink {

@@ -1,7 +1,7 @@
 //! What the process has once: the engine's context, and the start and end of its life in MPI.
 
 use std::cell::Cell;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use tiercoll::{Context, Settings};
 
@@ -17,6 +17,8 @@ static PROCESS: OnceLock<Process> = OnceLock::new();
 
 thread_local! {
     static IN_HOOK: Cell<bool> = const { Cell::new(false) };
+    /// Whether this thread has polled the host in vain since the engine last asked.
+    static HAS_POLLED: Cell<bool> = const { Cell::new(false) };
 }
 
 struct Driver {
@@ -25,11 +27,19 @@ struct Driver {
 
 impl tiercoll::Host for Driver {
     fn progress(&self) {
+        note_poll();
         match host().open_mpi.opal_progress {
             // SAFETY: it takes no arguments, and may be called wherever MPI may.
             Some(progress) => drop(unsafe { progress() }),
             None => host().shell.drive(),
         }
+    }
+
+    fn has_yielded(&self) -> bool {
+        static YIELDS: LazyLock<Option<usize>> =
+            LazyLock::new(|| host().library.data("opal_progress_yield_when_idle"));
+        // SAFETY: it is the address of Open MPI's `bool`.
+        HAS_POLLED.take() && YIELDS.is_some_and(|flag| unsafe { (flag as *const bool).read_volatile() })
     }
 
     fn is_thread_safe(&self) -> bool {
@@ -88,6 +98,11 @@ pub fn progress() {
         process.context.progress();
         IN_HOOK.set(false);
     }
+}
+
+/// Notes that this thread drives the host's progress engine, which may give its core away.
+pub(crate) fn note_poll() {
+    HAS_POLLED.set(true);
 }
 
 /// Whether this thread is inside the host's progress engine, which must not be entered again.
