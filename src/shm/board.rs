@@ -2,7 +2,8 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::fence;
 use std::time::Instant;
 
 use tiercoll_algorithms::{Error, Result, SLOT, Signature, Span, Step, WINDOW};
@@ -275,8 +276,12 @@ impl SharedBoard {
     /// # Safety
     /// `to` is writable.
     pub unsafe fn fetch(&self, to: Span, member: usize, address: usize) -> bool {
+        let owner = &self.ledger.members[member];
         // SAFETY: the caller's promise.
-        unsafe { self.ledger.members[member].peer.fetch(to, address) }.is_ok()
+        let is_copied = unsafe { owner.peer.fetch(to, address) }.is_ok();
+        // A member that has failed has given its buffer back to the program, perhaps in mid-copy.
+        fence(Acquire);
+        is_copied && owner.slot().status.0.failed.value() == 0
     }
 }
 

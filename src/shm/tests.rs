@@ -1,10 +1,10 @@
 //! The board and the pool, on real shared memory.
 
-use tiercoll_algorithms::{SLOT, WINDOW, conformance};
+use tiercoll_algorithms::{Board, SLOT, WINDOW, conformance};
 
 use super::TEAMS;
-use crate::Team;
-use crate::testing::{Process, Sum, allreduce, conform, job};
+use crate::testing::{Process, Sum, allreduce, conform, job, span};
+use crate::{Error, Team};
 
 fn resident(process: &Process) -> usize {
     process.context.shared.as_ref().unwrap().pool.segment.resident()
@@ -20,6 +20,22 @@ fn the_board_conforms() {
                 .unwrap();
         });
     }
+}
+
+#[test]
+fn a_copy_out_of_a_failed_members_memory_does_not_count() {
+    static WORD: u64 = 7;
+    job(2, "", |process| {
+        let (team, mut word) = (process.team(), [0]);
+        let mut fetch = || team.executor().fetch(span(&mut word), 0, &raw const WORD as usize);
+        assert!(fetch());
+        process.meet();
+        if process.rank == 0 {
+            team.state().fail(Error::Failed("abandoned".into()));
+        }
+        process.meet();
+        assert!(!fetch());
+    });
 }
 
 #[test]

@@ -82,7 +82,7 @@ impl SharedBoard {
         }
         if self.start.get().precedes(member.step(entered)) {
             return Some(Error::Failed(format!(
-                "rank {peer} left this call without its part: it made a different one"
+                "rank {peer} left this call without its part: it made a different one, or left the team"
             )));
         }
         let alive = pulse.get().unwrap_or_else(Instant::now);
