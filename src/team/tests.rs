@@ -191,7 +191,7 @@ fn a_shelved_team_comes_back_only_if_all_its_ranks_offer_it() {
 
         team.shelve();
         process.context.shut_down();
-        assert_eq!(Arc::strong_count(&process.context), 1);
+        assert_eq!(std::sync::Arc::strong_count(&process.context), 1);
     });
 }
 
