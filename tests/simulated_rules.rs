@@ -79,7 +79,7 @@ fn hosts_send_within_a_twentieth_of_the_least_for_a_large_result() {
 #[test]
 fn some_call_on_some_team_gets_each_algorithm() {
     let mut unused = Algorithm::ALL.to_vec();
-    let layouts = [1, 2, 3, 6, 100].into_iter().flat_map(|nodes| [1, 4, 128].map(|each| (nodes, each)));
+    let layouts = [1, 2, 3, 6, 100].into_iter().flat_map(|nodes| [1, 2, 4, 128].map(|each| (nodes, each)));
     for ((nodes, each), reproducible) in layouts.flat_map(|layout| [(layout, false), (layout, true)]) {
         let settings = Settings { reproducible, ..Settings::default() };
         let selector = Selector::new(&settings, &Machine::round_robin(nodes, nodes * each).shape());
