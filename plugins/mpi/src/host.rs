@@ -64,6 +64,7 @@ crate::functions! {
         Recv(usize, c_int, Handle, c_int, c_int, Handle, Out<Status>);
         Iprobe(c_int, c_int, Handle, Out<c_int>, Out<Status>);
         Test(Out<Handle>, Out<c_int>, Out<Status>);
+        Request_get_status(Handle, Out<c_int>, Out<Status>);
         Cancel(Out<Handle>);
         Request_free(Out<Handle>);
         Get_elements_x(*const Status, Handle, Out<i64>);

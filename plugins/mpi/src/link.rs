@@ -211,13 +211,23 @@ impl HostLink {
         }
     }
 
-    /// The source and tag of a message with `tag` that no receive has matched.
-    fn probe(&self, tag: c_int) -> Option<(c_int, c_int)> {
+    /// Whether the farewell of `peer` has come. One of the receives may have taken it.
+    fn has_left(&self, peer: usize) -> bool {
+        let took_it = |transfer: &Transfer| {
+            let (host, mut done, mut status) = (host(), 0, Status::default());
+            // SAFETY: the request is alive, and stays so.
+            unsafe { (host.mpi.Request_get_status)(transfer.request, &mut done, &mut status) };
+            done != 0 && status.0[host.family().status_source() + 1] == FAREWELL
+        };
+        self.probe(peer as c_int, FAREWELL).is_some()
+            || self.transfers.iter().flatten().filter(|it| it.receives && it.peer == peer).any(took_it)
+    }
+
+    /// The source and tag of a message from `peer` with `tag` that no receive has matched.
+    fn probe(&self, peer: c_int, tag: c_int) -> Option<(c_int, c_int)> {
         let (host, mut found, mut status) = (host(), 0, Status::default());
         // SAFETY: the pointers are to what the function writes.
-        unsafe {
-            (host.mpi.Iprobe)(host.family().any_source(), tag, self.communicator, &mut found, &mut status)
-        };
+        unsafe { (host.mpi.Iprobe)(peer, tag, self.communicator, &mut found, &mut status) };
         let source = host.family().status_source();
         (found != 0).then(|| (status.0[source], status.0[source + 1]))
     }
@@ -268,8 +278,8 @@ impl Channel for HostLink {
             // A receive gets its peer's farewell as its message, and a send must look for it.
             if self.polls >= SUSPICION && !transfer.receives && !in_hook() {
                 self.polls = 0;
-                if let Some((peer, _)) = self.probe(FAREWELL).filter(|it| it.0 as usize == transfer.peer) {
-                    return Poll::Ready(Err(departure(peer as usize)));
+                if self.has_left(transfer.peer) {
+                    return Poll::Ready(Err(departure(transfer.peer)));
                 }
             }
             return Poll::Pending;
@@ -302,7 +312,7 @@ impl Channel for HostLink {
                 (host.mpi.Cancel)(&mut transfer.request);
             }
             for peer in (0..self.ranks as c_int).filter(|&peer| peer as usize != self.rank) {
-                // A peer that waits for a send can miss the farewell, which one of its receives may take.
+                // A peer that waits for a send inside the host's progress engine cannot look for the farewell.
                 self.hotline.iter().for_each(|hotline| hotline.tell(peer as usize, None));
                 let mut request = 0;
                 if (host.mpi.Isend)(0, 0, host.byte, peer, FAREWELL, communicator, &mut request) == 0 {
@@ -315,7 +325,7 @@ impl Channel for HostLink {
                 if in_hook() || started.elapsed() > GRACE {
                     break;
                 }
-                match self.probe(host.family().any_tag()) {
+                match self.probe(host.family().any_source(), host.family().any_tag()) {
                     Some((peer, tag)) => {
                         (host.mpi.Recv)(0, 0, host.byte, peer, tag, communicator, &mut Status::default());
                     }

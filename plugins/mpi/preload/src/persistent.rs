@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use smallvec::SmallVec;
-use tiercoll_mpi::{Arguments, Communicator, Handle, HandleMap, Outcome, Persistent};
+use tiercoll_mpi::{Arguments, Communicator, Handle, HandleMap, Outcome, Persistent, host};
 
 use crate::collectives::allgather;
 use crate::communicators::raise;
@@ -157,6 +157,6 @@ intercept!("Request_get_status", (request: Handle, flag: *mut c_int, status: usi
     let mut holder = request as u32;
     raise_failure(match ours(1, &mut holder).next().map(|(_, entry)| entry.active.load(Relaxed)) {
         None | Some(REQUEST_NULL) => real(),
-        Some(active) => (functions().MPI_Request_get_status)(active as Handle, flag, status as _),
+        Some(active) => (host().mpi.Request_get_status)(active as Handle, flag, status as _),
     })
 });

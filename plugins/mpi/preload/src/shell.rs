@@ -21,7 +21,6 @@ tiercoll_mpi::functions! {
             *mut Handle
         );
         MPI_Grequest_complete(Handle);
-        MPI_Request_get_status(Handle, *mut c_int, *mut Status);
         MPI_Recv_init(usize, c_int, Handle, c_int, c_int, Handle, *mut Handle);
         MPI_Start(*mut u32);
         MPI_Info_get(Handle, *const c_char, c_int, *mut u8, *mut c_int);
@@ -134,7 +133,7 @@ impl Shell for Preload {
                 );
                 request
             });
-            (functions.MPI_Request_get_status)(idle, &mut 0, &mut Status::default());
+            (host().mpi.Request_get_status)(idle, &mut 0, &mut Status::default());
         }
     }
 
