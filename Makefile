@@ -4,6 +4,7 @@
 #   make dist        a tarball in DIST (target/dist) that works wherever it is unpacked
 #   make test        the Rust tests, then the whole-system tests on Debian's Open MPI
 #   make test-full   the tests that need root, further MPIs or long runs
+#   make soak        ten million calls with stalls, and 400 ranks killed
 #   make bench       tiercoll against the other libraries, into docs/performance.md; needs root
 #   make gpu-bundle  an archive that checks the GPU path on a machine with a GPU and PyTorch
 #   make lint        formatters, linters and the documentation build
@@ -22,7 +23,7 @@ install dist: export PREFIX := $(PREFIX)
 install dist: export DIST := $(DIST)
 install dist: export BUILD := $(BUILD)
 
-.PHONY: build install dist demo test test-full bench gpu-bundle lint rust peers
+.PHONY: build install dist demo test test-full soak bench gpu-bundle lint rust peers
 .NOTPARALLEL:
 
 build: rust
@@ -46,9 +47,15 @@ test: build $(VENV)/pytest
 	$(VENV)/pytest -m 'not full' $(PYTEST_FLAGS)
 
 test-full: peers build $(VENV)/pytest $(VENV)/charts
-	@$(APT) quantum-espresso quantum-espresso-data scalapack-mpi-test hpcc
+	@$(APT) quantum-espresso quantum-espresso-data scalapack-mpi-test hpcc valgrind
 	cargo test -p tiercoll-algorithms --test scale -- --nocapture
+	cargo test --workspace --test reliability
 	$(VENV)/pytest -m full $(PYTEST_FLAGS)
+
+soak: build $(VENV)/pytest
+	@$(APT) $(OPEN_MPI)
+	KILLS=200 cargo test --workspace --test reliability -- --nocapture
+	SOAK_CALLS=10000000 $(VENV)/pytest -s tests/reliability/test_soak.py
 
 bench: peers build $(VENV)/charts
 	bench/compare/suite all
@@ -62,6 +69,7 @@ lint: rust $(VENV)/pytest
 	@$(APT) git shellcheck
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
+	cargo clippy --workspace --test reliability -- -D warnings
 	@$(APT) $(BINDINGS)
 	cargo clippy --release --package tiercoll --package tiercoll-nccl --features rdma-tests --all-targets -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --workspace --no-deps

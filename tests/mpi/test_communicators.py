@@ -6,7 +6,7 @@ import pytest
 
 from bed import build
 from bed.jobs import UNDER_TIERCOLL
-from bed.layouts import Hosts, OneHost
+from bed.layouts import Hosts, OneHost, VirtualNodes
 from bed.mpis import each_mpi, some_ranks
 from bed.report import calls
 
@@ -61,8 +61,9 @@ def test_spawned_and_joined_by_groups(bed, mpi, parents):
 
 
 @each_mpi("ompi5", "mpich5", "mvapich")
-def test_a_program_that_only_uses_a_session(bed, mpi):
-    report = bed.run([build.program(mpi, "sessions.c")], OneHost(2), mpi).was_healthy().report
+@pytest.mark.parametrize("layout", [OneHost(2), VirtualNodes("ab")], ids=str)
+def test_a_program_that_only_uses_a_session(bed, mpi, layout):
+    report = bed.run([build.program(mpi, "sessions.c")], layout, mpi).was_healthy().report
     assert calls(report.served, "scan") == 10
 
 

@@ -1,0 +1,52 @@
+"""valgrind finds no error and no lost memory with tiercoll on the stack. Open MPI has some of its own."""
+
+from xml.etree import ElementTree
+
+import pytest
+
+from bed import build
+from bed.jobs import LINKS, UNDER_TIERCOLL
+from bed.layouts import OneHost, VirtualNodes
+from bed.report import COLLECTIVES
+
+VALGRIND = [
+    *"valgrind --xml=yes --xml-file=valgrind-%p.xml --num-callers=100 --fair-sched=yes".split(),  # noqa: SIM905
+    *"--leak-check=full --show-leak-kinds=definite --keep-debuginfo=yes --read-inline-info=no".split(),  # noqa: SIM905
+]
+SCENARIOS = (
+    "differential.all_modes communicators.one_rank lifetimes.freed_in_opposite_orders "
+    "lifetimes.everything_freed_in_flight lifetimes.some_never_freed padding"
+)
+PRELOAD = ["env", f"LD_PRELOAD={build.TIERCOLL.parent}/libtiercoll_preload.so"]
+
+
+def describe(error):
+    frames = [frame.findtext("fn") or frame.findtext("obj") for frame in error.iter("frame")]
+    return f"{error.findtext('what') or error.findtext('xwhat/text')}: {' < '.join(frames[:12])}"
+
+
+def is_ours(error):
+    return any(
+        "tiercoll_" in library.text or "coll_tiercoll" in library.text for library in error.iter("obj")
+    )
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("layout", "transport", "loader"),
+    [
+        (OneHost(2), "shm", UNDER_TIERCOLL),
+        (VirtualNodes("ab"), "host", UNDER_TIERCOLL),
+        (VirtualNodes("ab"), "tcp", PRELOAD),
+    ],
+    ids=["shm", "host", "tcp-preloaded"],
+)
+def test_no_error_or_leak(bed, layout, transport, loader):
+    command = [*VALGRIND, build.scenarios("ompi4"), *SCENARIOS.split()]
+    env = LINKS.get(transport, {}) | {"ROUNDS": "30", "LIMIT_S": "300", "OMPI_MCA_mpi_yield_when_idle": "1"}
+    outcome = bed.run(command, layout, env=env, loader=loader).succeeded()
+    assert {row.collective for row in outcome.report.served} == COLLECTIVES
+    logs = [ElementTree.parse(log) for log in outcome.directory.glob("valgrind-*.xml")]
+    assert len(logs) == 2
+    errors = [describe(error) for log in logs for error in log.iter("error") if is_ours(error)]
+    assert not errors, "\n".join(errors)
