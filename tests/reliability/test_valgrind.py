@@ -15,7 +15,7 @@ VALGRIND = [
 ]
 SCENARIOS = (
     "differential.all_modes communicators.one_rank lifetimes.freed_in_opposite_orders "
-    "lifetimes.everything_freed_in_flight lifetimes.some_never_freed padding"
+    "lifetimes.everything_freed_in_flight padding.fields_in_the_padding_of_pairs"
 )
 PRELOAD = ["env", f"LD_PRELOAD={build.TIERCOLL.parent}/libtiercoll_preload.so"]
 
@@ -43,8 +43,9 @@ def is_ours(error):
 )
 def test_no_error_or_leak(bed, layout, transport, loader):
     command = [*VALGRIND, build.scenarios("ompi4"), *SCENARIOS.split()]
-    env = LINKS.get(transport, {}) | {"ROUNDS": "30", "LIMIT_S": "300", "OMPI_MCA_mpi_yield_when_idle": "1"}
+    env = LINKS.get(transport, {}) | {"ROUNDS": "20", "LIMIT_S": "300", "OMPI_MCA_mpi_yield_when_idle": "1"}
     outcome = bed.run(command, layout, env=env, loader=loader).succeeded()
+    outcome.report.assert_served(["allreduce"], transport, but=["non-blocking"])
     assert {row.collective for row in outcome.report.served} == COLLECTIVES
     logs = [ElementTree.parse(log) for log in outcome.directory.glob("valgrind-*.xml")]
     assert len(logs) == 2

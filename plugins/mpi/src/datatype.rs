@@ -4,11 +4,9 @@ use std::ffi::c_int;
 
 use tiercoll::Element;
 
-use crate::{Handle, HandleMap, LazyHandle, host, never_copy, typemap};
+use crate::{Handle, HandleMap, host, never_copy, typemap};
 
 static LAYOUTS: HandleMap<Layout, 256> = HandleMap::new();
-/// The attribute whose deletion tells of a type's end, before its handle can name another.
-static KEY: LazyHandle = LazyHandle::new();
 
 /// Where one element of a datatype lies in memory.
 #[derive(Clone, Copy, Debug)]
@@ -81,14 +79,15 @@ unsafe fn learn(handle: Handle) -> Option<&'static Layout> {
     }
     let layout = typemap::measure(handle)?;
     if LAYOUTS.insert(handle, layout) && !layout.predefined {
-        let key = KEY.get(|| {
-            let mut key = 0;
-            // SAFETY: the callbacks have the types that MPI asks for.
-            unsafe { (host.mpi.Type_create_keyval)(never_copy, forget, &mut key, 0) };
-            key as u32 as Handle
-        });
-        // SAFETY: the type is alive.
-        if unsafe { (host.mpi.Type_set_attr)(handle, key as c_int, 0) } != 0 {
+        // An attribute's deletion tells of the type's end, before its handle can name another. The key goes with it,
+        // since there may be no later chance to free one.
+        let mut key = 0;
+        // SAFETY: the callbacks have the types that MPI asks for, and the type is alive.
+        let watched = unsafe {
+            (host.mpi.Type_create_keyval)(never_copy, forget, &mut key, 0) == 0
+                && ((host.mpi.Type_set_attr)(handle, key, 0), (host.mpi.Type_free_keyval)(&mut key)).0 == 0
+        };
+        if !watched {
             LAYOUTS.remove(handle);
         }
     }
@@ -110,5 +109,4 @@ pub(crate) fn known(handle: Handle) -> Option<Layout> {
 /// Forgets every type, when MPI has ended.
 pub(crate) fn forget_all() {
     LAYOUTS.drain().for_each(drop);
-    KEY.take();
 }

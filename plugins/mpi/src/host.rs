@@ -40,6 +40,7 @@ crate::functions! {
         Comm_set_errhandler(Handle, Handle);
         Comm_call_errhandler(Handle, c_int);
         Comm_create_keyval(CopyAttribute, DeleteAttribute, Out<c_int>, usize);
+        Comm_free_keyval(Out<c_int>);
         Comm_get_attr(Handle, c_int, Out<usize>, Out<c_int>);
         Comm_set_attr(Handle, c_int, usize);
         Group_translate_ranks(Handle, c_int, *const c_int, Handle, Out<c_int>);
@@ -54,6 +55,7 @@ crate::functions! {
         Type_commit(Out<Handle>);
         Type_free(Out<Handle>);
         Type_create_keyval(CopyAttribute, DeleteAttribute, Out<c_int>, usize);
+        Type_free_keyval(Out<c_int>);
         Type_set_attr(Handle, c_int, usize);
         Pack(usize, c_int, Handle, usize, c_int, Out<c_int>, Handle);
         Unpack(usize, c_int, Out<c_int>, usize, c_int, Handle, Handle);

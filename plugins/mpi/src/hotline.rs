@@ -218,5 +218,6 @@ fn close_with_mpi() {
     ARRANGED.call_once(|| unsafe {
         (host.mpi.Comm_create_keyval)(never_copy, deleted, &mut key, 0);
         (host.mpi.Comm_set_attr)(Predefined::SELF.handle(host.library), key, 0);
+        (host.mpi.Comm_free_keyval)(&mut key);
     });
 }

@@ -1,8 +1,8 @@
 //! Finding a communicator's table of collectives, whose offset differs even between patch releases.
 
-use std::io::{PipeReader, PipeWriter, Read};
+use std::fs::File;
 use std::mem::offset_of;
-use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
 
 use tiercoll_mpi::Handle;
@@ -30,32 +30,26 @@ pub unsafe fn of(communicator: Handle) -> Option<*mut Table> {
     static WORD: OnceLock<usize> = OnceLock::new();
     let words = communicator as *const usize;
     if WORD.get().is_none() {
-        let prober = Prober::new()?;
-        // SAFETY: the index is within the communicator.
-        let leads_to_table = |&index: &usize| prober.is_table(unsafe { *words.add(index) });
+        let prober = Prober(File::open("/proc/self/mem").ok()?);
+        let leads_to_table =
+            |&index: &usize| prober.word(communicator + 8 * index).is_some_and(|word| prober.is_table(word));
         let candidates: Vec<usize> = (0..internals().communicator_bytes / 8).filter(leads_to_table).collect();
         let [word] = candidates[..] else { return None };
         WORD.get_or_init(|| word);
     }
-    // SAFETY: as above.
+    // SAFETY: the index is within the communicator.
     Some(unsafe { *words.add(*WORD.get()?) } as *mut Table)
 }
 
-/// Reads through a pipe, so that a bad address gives an error instead of a fault.
-struct Prober(PipeReader, PipeWriter);
+/// Reads this process's memory as a file, so that a bad address gives an error instead of a fault, and no alarm
+/// under valgrind.
+struct Prober(File);
 
 impl Prober {
-    fn new() -> Option<Self> {
-        std::io::pipe().ok().map(|(reader, writer)| Self(reader, writer))
-    }
-
     fn word(&self, address: usize) -> Option<usize> {
         let mut bytes = [0; 8];
-        // SAFETY: the kernel checks the address. An aligned word lies in one page, so it is written whole or not.
-        let readable = address != 0
-            && address.is_multiple_of(8)
-            && unsafe { libc::write(self.1.as_raw_fd(), address as _, 8) } == 8;
-        (readable && (&self.0).read_exact(&mut bytes).is_ok()).then(|| usize::from_ne_bytes(bytes))
+        let is_read = address.is_multiple_of(8) && self.0.read_exact_at(&mut bytes, address as u64).is_ok();
+        is_read.then(|| usize::from_ne_bytes(bytes))
     }
 
     /// Whether `address` starts with modules for the eight collectives that every communicator has.

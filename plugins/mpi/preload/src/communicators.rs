@@ -43,7 +43,8 @@ unsafe fn meet(handle: Handle) -> Option<&'static Communicator> {
             (host.mpi.Comm_create_keyval)(never_copy, forget, &mut key, 0);
             key as u32 as Handle
         });
-        if (host.mpi.Comm_set_attr)(handle, key as c_int, 0) == 0 {
+        // The world lasts until MPI ends, and Open MPI would lose the memory of an attribute on it.
+        if handle == host.world || (host.mpi.Comm_set_attr)(handle, key as c_int, 0) == 0 {
             COMMUNICATORS.insert(handle, Communicator::new(handle));
         }
         COMMUNICATORS.get(handle)
@@ -53,6 +54,14 @@ unsafe fn meet(handle: Handle) -> Option<&'static Communicator> {
 extern "C" fn forget(word: Handle, _: c_int, _: usize, _: usize) -> c_int {
     COMMUNICATORS.remove(host().handle(word));
     0
+}
+
+/// Gives the attribute's key back, before MPI ends.
+pub fn free_key() {
+    if let Some(key) = KEY.take() {
+        // SAFETY: it is ours, and the host keeps it for the attributes that remain.
+        unsafe { (host().mpi.Comm_free_keyval)(&mut (key as c_int)) };
+    }
 }
 
 /// Forgets every communicator, when MPI has ended.

@@ -14,6 +14,7 @@ static SESSIONS: AtomicUsize = AtomicUsize::new(0);
 fn end(finalize: impl FnOnce() -> c_int) -> c_int {
     tiercoll_mpi::prepare_to_finish();
     end_idle_request();
+    communicators::free_key();
     // The program's attribute callbacks run in here, and may still make collective calls.
     let code = finalize();
     persistent::forget_all();
