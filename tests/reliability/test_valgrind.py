@@ -1,5 +1,7 @@
 """valgrind finds no error and no lost memory with tiercoll on the stack. Open MPI has some of its own."""
 
+import re
+from itertools import takewhile
 from xml.etree import ElementTree
 
 import pytest
@@ -15,7 +17,7 @@ VALGRIND = [
 ]
 SCENARIOS = (
     "differential.all_modes communicators.one_rank lifetimes.freed_in_opposite_orders "
-    "lifetimes.everything_freed_in_flight padding.fields_in_the_padding_of_pairs"
+    "padding.fields_in_the_padding_of_pairs"
 )
 PRELOAD = ["env", f"LD_PRELOAD={build.TIERCOLL.parent}/libtiercoll_preload.so"]
 
@@ -26,9 +28,9 @@ def describe(error):
 
 
 def is_ours(error):
-    return any(
-        "tiercoll_" in library.text or "coll_tiercoll" in library.text for library in error.iter("obj")
-    )
+    """The preload library is also on the stack of what the host does by itself in `MPI_Finalize`."""
+    frames = takewhile(lambda frame: frame.findtext("fn") != "ompi_mpi_finalize", error.iter("frame"))
+    return any(re.search(r"libtiercoll|coll_tiercoll", frame.findtext("obj", "")) for frame in frames)
 
 
 @pytest.mark.full
@@ -43,6 +45,9 @@ def is_ours(error):
 )
 def test_no_error_or_leak(bed, layout, transport, loader):
     command = [*VALGRIND, build.scenarios("ompi4"), *SCENARIOS.split()]
+    if loader != PRELOAD:
+        # Open MPI crashes on this by itself, and under the preload library it gets the non-blocking calls.
+        command.append("lifetimes.everything_freed_in_flight")
     env = LINKS.get(transport, {}) | {"ROUNDS": "20", "LIMIT_S": "300", "OMPI_MCA_mpi_yield_when_idle": "1"}
     outcome = bed.run(command, layout, env=env, loader=loader).succeeded()
     outcome.report.assert_served(["allreduce"], transport, but=["non-blocking"])
