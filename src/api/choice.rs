@@ -77,8 +77,8 @@ unsafe fn choose_and_run(
 /// compiles the engine again.
 #[inline(never)]
 unsafe fn run(member: &Member, choice: &Choice, call: &Call) -> Narrow {
-    // SAFETY: the caller's promises.
     AbortOnPanic::around(|| {
+        // SAFETY: the caller's promises.
         unsafe { member.team.run(&choice.plan, call, choice.reduction) }.map_err(Box::new)
     })
 }
