@@ -6,13 +6,15 @@
 //! 2. Senders of long blocks post their addresses, and the receivers fetch.
 //! 3. Receivers post the set of senders that the system refused them, which frees the senders' buffers.
 //! 4. The refused blocks are staged.
+//!
+//! Two members both know both blocks, and [`swap`] them if neither is long.
 
 use std::ops::Range;
 
-use super::on_one_node;
 use super::pairwise::exchange_but;
+use super::{on_one_node, swap};
 use crate::Collective::*;
-use crate::{Board, Call, Info, Order, Parameters, Result, Span};
+use crate::{Blocks, Board, Call, Info, Order, Parameters, Result, Span};
 
 /// See [`Info`].
 pub const INFO: Info = Info {
@@ -35,10 +37,14 @@ fn members_of(set: u64) -> impl Iterator<Item = usize> {
 pub async fn run(board: &impl Board, call: &Call<'_>, parameters: &Parameters) -> Result {
     let threshold = if parameters.threshold == 0 { THRESHOLD } else { parameters.threshold };
     let long: Range<usize> = threshold.saturating_add(1)..LONGEST + 1;
+    let (me, members) = (board.member(), board.members());
+    let is_long = |side: Blocks| long.contains(&side.get(me ^ 1).len());
+    if members == 2 && !is_long(call.send) && !is_long(call.recv) {
+        return swap::run(board, call, &Parameters::default()).await;
+    }
     let (outgoing, incoming) = (move |to| Some(call.send.get(to)), move |from| Some(call.recv.get(from)));
     exchange_but(board, call, long.clone(), outgoing, incoming).await?;
 
-    let (me, members) = (board.member(), board.members());
     let (mut receivers, mut senders) = (0u64, 0u64);
     for member in (0..members).filter(move |&member| member != me) {
         receivers |= u64::from(long.contains(&call.send.get(member).len())) << member;
