@@ -1,7 +1,6 @@
 //! The traits that algorithms run on, over real memory and real transports, for the length of one call.
 
 use std::cell::RefCell;
-use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{self, Poll, ready};
 
@@ -26,7 +25,7 @@ const SHORTEST_UNCACHED: u64 = 256 << 10;
 /// Its methods are safe because it is shown only to algorithms, which cut every span from the call's own, from
 /// scratch or from the board, and the call's own are valid by the contract of [`Team::run`](crate::Team::run).
 ///
-/// With `BLOCKS`, a wait on the board runs the wait loop itself and so is ready at once. An algorithm that never
+/// With `BLOCKS`, a wait runs the wait loop itself and so is ready at once. An algorithm that never
 /// suspends compiles to straight code with its state in registers, which makes a small call three times shorter.
 pub struct Executor<'a, const BLOCKS: bool = false> {
     pub team: &'a State,
@@ -37,7 +36,7 @@ pub struct Executor<'a, const BLOCKS: bool = false> {
     pub spins: u32,
 }
 
-/// A wait on the board, as a future that costs no more than its closure.
+/// A wait, as a future that costs no more than its closure.
 struct Wait<F>(F);
 
 impl<T, F: FnMut() -> Poll<T> + Unpin> Future for Wait<F> {
@@ -106,10 +105,10 @@ impl<const BLOCKS: bool> Executor<'_, BLOCKS> {
         member: usize,
         step: Step,
     ) -> std::result::Result<(), Box<Error>> {
-        let context = &self.team.context;
         self.board.warm();
-        context
-            .wait_until(|| self.poll_members(missing, member, step, context.crowding.spins()))
+        self.team
+            .context
+            .wait_until(|| self.poll_members(missing, member, step, self.spins()))
             .map_err(Box::new)
     }
 
@@ -151,11 +150,15 @@ impl<const BLOCKS: bool> Executor<'_, BLOCKS> {
         self.board.awaiting(rank, |rank| self.team.roster.number(rank));
     }
 
+    fn spins(&self) -> u32 {
+        if BLOCKS { self.team.context.crowding.spins() } else { self.spins }
+    }
+
     /// Tests a transfer with `peer`, for the time that `polls` counts.
     fn poll_transfer(&self, ticket: Ticket, peer: usize, polls: u64) -> Poll<Result<Carried>> {
         let test = || self.channel().borrow_mut().test(ticket);
         // A rank alone on its node has no other stage to turn to, and the way back down to this wait is long.
-        let mut retries = if self.board.members() == 1 { self.spins / 8 } else { 0 };
+        let mut retries = if self.board.members() == 1 { self.spins() / 8 } else { 0 };
         let mut poll = test();
         while poll.is_pending() && retries > 0 {
             (poll, retries) = (test(), retries - 1);
@@ -318,7 +321,7 @@ pub struct Transfer {
     exact: bool,
 }
 
-impl Link for Executor<'_> {
+impl<const BLOCKS: bool> Link for Executor<'_, BLOCKS> {
     type Transfer = Transfer;
 
     fn send(&self, peer: usize, from: Span) -> Result<Transfer> {
@@ -339,11 +342,11 @@ impl Link for Executor<'_> {
     async fn finish(&self, transfer: Transfer) -> Result<usize> {
         let Transfer { ticket, peer, room, exact } = transfer;
         let mut polls = 0;
-        let carried = poll_fn(move |_| {
+        let poll = move || {
             polls += 1;
             self.poll_transfer(ticket, peer, polls)
-        })
-        .await?;
+        };
+        let carried = if BLOCKS { self.team.context.wait_until(poll) } else { Wait(poll).await }?;
         let Some(room) = room else { return Ok(carried.len) };
         let (mut ours, mut theirs) = (self.signature.for_pair(room), carried.signature);
         let fits = if exact { carried.len == room } else { carried.len <= room };
@@ -357,7 +360,7 @@ impl Link for Executor<'_> {
     }
 }
 
-impl Rank for Executor<'_> {
+impl<const BLOCKS: bool> Rank for Executor<'_, BLOCKS> {
     #[inline]
     fn rank(&self) -> usize {
         self.team.roster.rank

@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
-use crate::{Board, Call, Collective, Rank, Result, Shape};
+use crate::{Call, Collective, Rank, Result, Shape};
 
 /// How firmly a reduction's order is fixed, from the weakest promise to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -90,13 +90,14 @@ pub struct Plan {
 fn at_once<F: Future<Output = Result>>(start: impl FnOnce() -> F) -> Result {
     match pin!(start()).poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(result) => result,
-        Poll::Pending => unreachable!("a wait of a blocking board was not ready"),
+        Poll::Pending => unreachable!("a blocking wait was not ready"),
     }
 }
 
-macro_rules! on_board {
+macro_rules! blocking {
     (node::$module:ident, $($argument:expr),*) => { at_once(move || crate::node::$module::run($($argument),*)) };
-    ($($elsewhere:tt)*) => { unreachable!("an algorithm that needs a link, on one node") };
+    (network::link_pair, $($argument:expr),*) => { at_once(move || crate::network::link_pair::run($($argument),*)) };
+    ($($staged:tt)*) => { unreachable!("an algorithm whose stages run side by side") };
 }
 
 macro_rules! registry {
@@ -127,12 +128,13 @@ macro_rules! registry {
                 }
             }
 
-            /// Like [`run`](Self::run), for a team on one node, on a board whose waits are always ready.
+            /// Like [`run`](Self::run), for a rank whose waits are always ready. The plan is one for a single node, or
+            /// `link_pair`: the others wait for several things at once.
             #[inline]
-            pub fn run_blocking(&self, board: &impl Board, call: &Call<'_>) -> Result {
+            pub fn run_blocking(&self, rank: &impl Rank, call: &Call<'_>) -> Result {
                 let parameters = &self.parameters;
                 match self.algorithm {
-                    $(Algorithm::$variant => on_board!($($module)::+, board, call, parameters),)*
+                    $(Algorithm::$variant => blocking!($($module)::+, rank, call, parameters),)*
                 }
             }
         }

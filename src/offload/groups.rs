@@ -105,7 +105,7 @@ fn predefined(reduction: &Reduction) -> Option<(crate::Element, Op)> {
     if let Reduction::Kernel(_, element, op) = *reduction { Some((element, op)) } else { None }
 }
 
-impl Offload for Executor<'_> {
+impl<const BLOCKS: bool> Offload for Executor<'_, BLOCKS> {
     fn lanes(&self) -> usize {
         self.team.groups.lanes()
     }

@@ -23,7 +23,8 @@ impl State {
         if !self.is_plain.get() || !self.queue.is_empty() || overlaps(call) {
             return Ok(false);
         }
-        if self.gpu.as_ref().is_some_and(|gpu| !gpu.is_dormant()) {
+        let is_staged = self.channel.is_some() && plan.algorithm != Algorithm::LinkPair;
+        if is_staged || self.gpu.as_ref().is_some_and(|gpu| !gpu.is_dormant()) {
             return Ok(false);
         }
         // One comparison takes a small call past both.
@@ -37,6 +38,9 @@ impl State {
             }
         }
         let signature = Signature::new(call, reduction.code());
+        if self.channel.is_some() {
+            self.stalls.enter(signature);
+        }
         board.enter(signature);
         let executor = Executor::<true> { team: self, board, reduction, signature, spins: 0 };
         self.conclude(board, plan, call, plan.run_blocking(&executor, call))

@@ -184,7 +184,7 @@ impl State {
         Self {
             name,
             context: context.clone(),
-            is_plain: (channel.is_none() && !roster.settings.report_times).into(),
+            is_plain: (!roster.settings.report_times).into(),
             is_uncounted: false.into(),
             was_mapped: false.into(),
             roster,

@@ -50,7 +50,7 @@ pub(crate) struct State {
     pub stalls: stall::Stalls,
     /// The algorithms, by number, whose facilities were refused in mid-call, and `sharp`, which is asked every time.
     refused: Cell<u64>,
-    /// Whether the team is on one node, and nothing has been refused, has failed or is being timed.
+    /// Whether nothing has been refused, has failed or is being timed.
     is_plain: Cell<bool>,
     /// Why no further call can work.
     failure: OnceCell<String>,

@@ -15,6 +15,7 @@ pub const INFO: Info = Info {
 };
 
 /// Runs one rank's part.
+#[inline]
 pub async fn run(rank: &impl Rank, call: &Call<'_>, _: &Parameters) -> Result {
     let (me, other) = (rank.rank(), rank.rank() ^ 1);
     let part = Part::new(call, me);
