@@ -83,7 +83,10 @@ impl Communicator {
             return Err(Error::Invalid("split_2d: a row needs a width of at least 1".into()));
         }
         let kind = digest(width.min(self.ranks));
-        Ok((self.divide_all(kind, self.rank / width)?, self.divide_all(kind, self.rank % width)?))
+        // One row may fail alone, and the others' ranks go on to the columns.
+        let (row, column) =
+            (self.divide_all(kind, self.rank / width), self.divide_all(kind, self.rank % width));
+        Ok((row?, column?))
     }
 
     /// The rank in `other` of the process that is `rank` here, if it is in both.

@@ -2,7 +2,7 @@
 
 use tiercoll::{Communicator, Op, call};
 
-use crate::job;
+use crate::{job, says};
 
 /// The world's ranks in `team`, as a call on it finds them. Translation must say the same.
 #[track_caller]
@@ -98,5 +98,17 @@ fn far_more_teams_come_and_go_than_a_process_has_room_for() {
         }
         // Setting teams up is not the program's own work, so the report leaves it out.
         assert_eq!(world.context().report.summary().rows.iter().map(|row| row.calls).sum::<u64>(), 1500);
+    });
+}
+
+#[test]
+fn a_row_that_cannot_be_made_keeps_no_other_row_waiting() {
+    job("aaa", |mut world| {
+        let mut pair = world.split_strided(0, 1, 2).unwrap();
+        let all = Vec::from_iter(std::iter::from_fn(|| pair.as_mut()?.dup().ok()));
+        // Rank 2 is a row of its own, but shares a column with rank 0.
+        says(world.split_2d(2), "as many teams as it has room for");
+        world.barrier().unwrap();
+        drop(all);
     });
 }
