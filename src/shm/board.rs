@@ -148,6 +148,11 @@ impl SharedBoard {
         }
     }
 
+    /// The first step of the current call, or of the next if none is under way.
+    pub fn position(&self) -> Step {
+        self.start.get()
+    }
+
     #[inline]
     pub fn reserve(&self, count: usize) -> Step {
         self.next.replace(self.next.get() + count)

@@ -12,7 +12,7 @@ mod region;
 mod server;
 mod signal;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod views;
 mod vigil;
 

@@ -70,7 +70,7 @@ struct Hello {
     cuda: u32,
     /// Differs for each team that this process joins.
     serial: u64,
-    /// The name of a shelved team that might be this one, or 0.
+    /// The label of a shelved team that might be this one, or 0.
     shelved: u64,
     /// The keys of rosters that it remembers and that might be this team's.
     offers: [u64; OFFERED],
@@ -103,7 +103,7 @@ impl Team {
             obstacle: obstacle.map_or(0, |index| index as u32 + 1),
             cuda: cuda.into(),
             serial: context.networks.serial(),
-            shelved: shelved.as_ref().map_or(0, |team| team.0.name),
+            shelved: shelved.as_ref().map_or(0, Self::label),
             offers: candidates.each_ref().map(|roster| roster.as_ref().map_or(0, |roster| roster.key)),
         };
         let notice = shared.zip(seat).map(|(shared, seat)| shared.pool.notice(seat.slot));
@@ -114,7 +114,7 @@ impl Team {
             Ok(team) => tracing::debug!(shape = ?team.shape(), transport = team.transport(), "joined a team"),
             Err(reason) => tracing::info!(ranks = bootstrap.ranks(), reason, "no team"),
         }
-        let is_seated = team.as_ref().is_ok_and(|team| team.0.name != hello.shelved);
+        let is_seated = team.as_ref().is_ok_and(|team| team.label() != hello.shelved);
         if let (false, Some(shared), Some(seat)) = (is_seated, shared, seat) {
             shared.pool.return_unused(seat);
         }

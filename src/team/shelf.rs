@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use super::Team;
+use crate::topology::digest;
 
 /// How many are kept. Each holds a slot, and across nodes perhaps a communicator of the host's.
 const KEPT: usize = 4;
@@ -33,8 +34,19 @@ impl Shelf {
 }
 
 impl Team {
-    /// Ends this rank's use of the team, like dropping it. If all its ranks do so, and then join a team of the same
-    /// processes in the same order, they get this one back.
+    /// Stands for this team and how far its calls have come, and is never 0. If a rank has missed a call, what the
+    /// others sent is still there, and the team's next user would take it for its own.
+    pub(super) fn label(&self) -> u64 {
+        let team = &*self.0;
+        let progress = match (&team.board, &team.channel) {
+            (Some(board), None) => board.position().0,
+            _ => team.stalls.calls(),
+        };
+        digest((team.name, progress)) | 1
+    }
+
+    /// Ends this rank's use of the team, like dropping it. If all its ranks do so after the same calls, and then join
+    /// a team of the same processes in the same order, they get this one back.
     pub fn shelve(self) {
         let team = &*self.0;
         // Groups on aggregation trees count against quotas that other teams want.

@@ -42,6 +42,11 @@ impl Stalls {
         self.signature(self.calls.get()).set(signature);
     }
 
+    /// How many calls have begun. Only a team on several nodes counts them all.
+    pub fn calls(&self) -> u64 {
+        self.calls.get()
+    }
+
     #[inline]
     fn signature(&self, call: u64) -> &Cell<Signature> {
         &self.signatures[call as usize % REMEMBERED]

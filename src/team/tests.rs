@@ -4,7 +4,7 @@ use tiercoll_algorithms::{SLOT, WINDOW};
 
 use crate::Collective::*;
 use crate::executor::Executor;
-use crate::testing::{Sum, allocations, allreduce, job, run, span};
+use crate::testing::{Sum, allocations, allreduce, job, job_on, run, span};
 use crate::*;
 
 impl Team {
@@ -193,6 +193,32 @@ fn a_shelved_team_comes_back_only_if_all_its_ranks_offer_it() {
         process.context.shut_down();
         assert_eq!(std::sync::Arc::strong_count(&process.context), 1);
     });
+}
+
+#[test]
+fn a_shelved_team_with_a_call_that_only_one_rank_made_does_not_come_back() {
+    for hosts in [[0, 0], [0, 1]] {
+        job_on(
+            &hosts,
+            |_| crate::symmetric::tests::settings(),
+            |process| {
+                let broadcast = |team: &Team, word: u64| {
+                    let mut words = [word];
+                    let buffer = span(&mut words);
+                    run(team, &Call::new(Bcast, 0, 1, buffer, buffer)).map(|()| words[0])
+                };
+                // The other rank's call was refused, say for a wrong argument.
+                let team = process.team();
+                if process.rank == 0 {
+                    broadcast(&team, 1).unwrap();
+                }
+                team.shelve();
+                let team = process.team();
+                assert_eq!(broadcast(&team, 2), Ok(2));
+                process.meet();
+            },
+        );
+    }
 }
 
 #[test]

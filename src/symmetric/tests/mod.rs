@@ -9,7 +9,7 @@ use crate::testing::{Process, allreduce, job_on};
 use crate::transport::{Transport, Transports};
 use crate::{Result, Settings, Team};
 
-fn settings() -> Settings {
+pub(crate) fn settings() -> Settings {
     Settings {
         tcp_interfaces: vec!["lo".parse().unwrap()],
         transports: Transports(vec![Transport::Tcp]),
