@@ -112,6 +112,10 @@ impl Server {
         let request: Request = bytemuck::pod_read_unaligned(head);
         let (inline, located) = (Span::new(tail.as_ptr() as usize, tail.len()), locate(heap, &request));
         let (refusal, (region, span)) = (located.as_ref().err().copied(), located.unwrap_or_default());
+        if request.action == PUT && refusal == Some(Refusal::Freed) {
+            // The data goes nowhere, but its signal may lie in another allocation, and be awaited.
+            self.conclude(heap, origin, &request, request.len as usize);
+        }
         match request.action {
             PUT if request.len > INLINE as u64 => {
                 refusal.inspect(|&refusal| self.refuse(origin, refusal));

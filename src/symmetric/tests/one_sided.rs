@@ -192,6 +192,24 @@ fn a_put_to_a_rank_that_has_freed_its_part_is_harmless() {
 }
 
 #[test]
+fn a_signal_arrives_though_its_data_has_nowhere_to_go() {
+    // SAFETY: nothing reads what is put.
+    on(&[0, 0, 1], |process, team| unsafe {
+        let (window, signals) = window_and_signals(team);
+        let kept = Some(window).filter(|_| process.rank == 0);
+        barrier(team);
+        if let Some(window) = kept {
+            for (rank, count) in [1, 2].into_iter().flat_map(|rank| COUNTS.map(|count| (rank, count))) {
+                window.put_signal(rank, 0, span(&mut vec![1; count]), (&signals, 0), Add(1)).unwrap();
+            }
+            process.context.quiet().unwrap();
+        }
+        barrier(team);
+        assert_eq!(signals.signal_fetch(0), Ok(if process.rank == 0 { 0 } else { COUNTS.len() as u64 }));
+    });
+}
+
+#[test]
 fn a_put_to_a_rank_that_has_shut_down_is_harmless_too() {
     job_on(
         &[0, 1],
