@@ -61,6 +61,11 @@ pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+/// The job's name, if Slurm itself serves this process PMI. A Hydra that `srun` has started passes the variable on.
+pub fn slurm_job(environment: impl Fn(&str) -> Option<String>) -> Option<String> {
+    environment("PMI_JOBID").filter(|_| Launcher::find(&environment).is_some_and(|it| it.sign == "PMI_RANK"))
+}
+
 impl Launcher {
     pub fn find(environment: impl Fn(&str) -> Option<String>) -> Option<&'static Self> {
         LAUNCHERS.iter().find(|launcher| environment(launcher.sign).is_some())
@@ -87,14 +92,21 @@ impl Launcher {
 mod tests {
     use super::*;
 
+    fn environment(variables: &str) -> impl Fn(&str) -> Option<String> {
+        |name| variables.split(' ').find_map(|it| Some(it.strip_prefix(name)?.strip_prefix('=')?.into()))
+    }
+
+    #[test]
+    fn a_hydra_within_slurm_is_not_slurm() {
+        assert_eq!(slurm_job(environment("PMI_JOBID=7.0 PMI_RANK=1")).as_deref(), Some("7.0"));
+        assert_eq!(slurm_job(environment("PMI_JOBID=7.0 PMI_RANK=1 MPI_LOCALNRANKS=2")), None);
+    }
+
     #[test]
     fn the_innermost_launcher_counts() {
         let found = |variables: &str| {
-            let environment = |name: &str| {
-                variables.split(' ').find_map(|it| Some(it.strip_prefix(name)?.strip_prefix('=')?.into()))
-            };
-            Launcher::find(environment)
-                .map(|launcher| (launcher.protocol().ok(), launcher.seat(environment).1))
+            Launcher::find(environment(variables))
+                .map(|launcher| (launcher.protocol().ok(), launcher.seat(environment(variables)).1))
         };
         let (pmix, pmi2) = (Some(Protocol::Pmix), Some(Protocol::Pmi2));
         assert_eq!(found("SLURM_PROCID=0 SLURM_NTASKS=8"), None, "a batch script is no rank");

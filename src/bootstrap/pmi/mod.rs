@@ -13,7 +13,7 @@ pub use one::Pmi1;
 use rustix::net::SendFlags;
 pub use two::Pmi2;
 
-use super::launcher::variable;
+use super::launcher::{slurm_job, variable};
 use super::store::Answer;
 use crate::text::printable;
 
@@ -41,11 +41,6 @@ fn number(name: &str) -> Answer<usize> {
     variable(name).and_then(|text| text.parse().ok()).ok_or(format!("{name} is not set"))
 }
 
-/// Only Slurm names the job in a variable.
-fn slurm_job() -> Option<String> {
-    variable("PMI_JOBID")
-}
-
 fn lost(error: io::Error) -> String {
     format!("the launcher's connection, which serves one program, has ended: {error}")
 }
@@ -56,7 +51,7 @@ impl Socket {
     fn greet(version: u32, subversion: u32) -> Answer<Self> {
         let descriptor = number("PMI_FD")?;
         // Hydra takes a second greeting on the socket until `MPI_Finalize` closes it. Slurm takes none.
-        if ask_mpi("PMPI_Finalized").is_some_and(|finalized| finalized || slurm_job().is_some()) {
+        if ask_mpi("PMPI_Finalized").is_some_and(|finalized| finalized || slurm_job(variable).is_some()) {
             return Err("the program's MPI has the launcher's only connection; \
                         start tiercoll from that MPI's allgather instead"
                 .into());

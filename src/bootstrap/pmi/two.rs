@@ -3,7 +3,8 @@
 //! A message is its length in six characters, then `key=value;` pairs that start with `cmd`. Every request has
 //! one response, with `rc=0` for success.
 
-use super::{Socket, mpi_has_started, number, slurm_job};
+use super::{Socket, mpi_has_started, number};
+use crate::bootstrap::launcher::{slurm_job, variable};
 use crate::bootstrap::store::{Answer, Client};
 use crate::text::printable;
 
@@ -21,8 +22,10 @@ fn field<'a>(message: &'a str, key: &str) -> Option<&'a str> {
 impl Pmi2 {
     pub fn connect() -> Answer<Self> {
         let mut client = Self { socket: Socket::greet(2, 0)?, job: String::new(), seat: (0, 0) };
-        let (job, rank) =
-            (slurm_job().map(|job| format!("pmijobid={job};")).unwrap_or_default(), number("PMI_RANK")?);
+        let (job, rank) = (
+            slurm_job(variable).map(|job| format!("pmijobid={job};")).unwrap_or_default(),
+            number("PMI_RANK")?,
+        );
         let answer = client.ask("fullinit", &format!("{job}pmirank={rank};threaded=FALSE;"))?;
         let number = |key| field(&answer, key)?.parse().ok();
         client.seat = number("rank").zip(number("size")).ok_or("it gave no rank and size")?;
