@@ -12,7 +12,7 @@ use super::Communicator;
 use super::member::{AbortOnPanic, Member};
 use crate::topology::digest;
 use crate::transport::Channel;
-use crate::{Bootstrap, Call, Collective, Error, Reason, Reduction, Result, Span, Team};
+use crate::{Bootstrap, Error, Reason, Result, Team};
 
 /// What a rank asks of a split.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -160,21 +160,12 @@ impl Communicator {
     }
 
     fn exchange<T: Pod>(&self, mine: T) -> Result<Vec<T>> {
-        let mut all = vec![T::zeroed(); self.ranks];
-        self.allgather_quietly(bytemuck::bytes_of(&mine), bytemuck::cast_slice_mut(&mut all)).map(|()| all)
+        AbortOnPanic::around(|| self.team().tell_all(mine))
     }
 
     /// An allgather that the report does not count. Its callers come from a method that has `&mut self`.
     fn allgather_quietly(&self, mine: &[u8], all: &mut [u8]) -> Result {
-        assert_eq!(all.len(), mine.len() * self.ranks, "a block for each rank");
-        let span = |address: usize| Span::new(address, mine.len());
-        let (send, first) = (span(mine.as_ptr() as usize), span(all.as_mut_ptr() as usize));
-        let (team, call) = (self.team().state(), Call::new(Collective::Allgather, 0, 1, send, first));
-        AbortOnPanic::around(|| {
-            self.team().drain();
-            let plan = team.without_trees(&call, &Reduction::None);
-            team.wait(team.execute_uncounted(plan, &call, Reduction::None))
-        })
+        AbortOnPanic::around(|| self.team().allgather_uncounted(mine, all))
     }
 }
 

@@ -5,7 +5,6 @@
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
-use std::task::Poll;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -13,7 +12,7 @@ use super::mapping::{self, Mapping};
 use super::region::Region;
 use super::{Allocation, Kind};
 use crate::transport::random;
-use crate::{Call, Collective, Error, Reduction, Result, Span, Team};
+use crate::{Error, Result, Team};
 
 /// What a rank asks for, and where its neighbours find its file.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -66,9 +65,6 @@ impl Team {
     /// # Safety
     /// No other thread is in [`run`](Self::run), [`start`](Self::start) or `allocate` on this team.
     pub unsafe fn allocate(&self, bytes: usize, kind: Kind) -> Result<Allocation> {
-        let (state, context) = (self.state(), self.context());
-        context.wait_until(|| if state.is_blocking() { Poll::Ready(()) } else { Poll::Pending });
-
         let file =
             mapping::create(bytes, self.neighbours().len()).and_then(|it| Ok((mapping::identify(&it)?, it)));
         let (identity, descriptor) =
@@ -95,20 +91,6 @@ impl Team {
     fn neighbours(&self) -> &[u32] {
         let placement = &self.state().roster.placement;
         placement.ranks_on(placement.node_of(self.rank()))
-    }
-
-    /// Every rank's `mine`. The caller has the team to itself.
-    fn tell_all<T: Pod>(&self, mine: T) -> Result<Vec<T>> {
-        let (state, mut all) = (self.state(), vec![T::zeroed(); self.shape().ranks]);
-        let [from, to] =
-            [&raw const mine as usize, all.as_mut_ptr() as usize].map(|at| Span::new(at, size_of::<T>()));
-        let call = Call::new(Collective::Allgather, 0, 1, from, to);
-        state.wait(state.execute_uncounted(
-            state.without_trees(&call, &Reduction::None),
-            &call,
-            Reduction::None,
-        ))?;
-        Ok(all)
     }
 
     fn map(&self, file: &OwnedFd, cards: &[Card], kind: Kind) -> io::Result<Region> {

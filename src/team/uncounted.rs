@@ -3,11 +3,30 @@
 use std::pin::{Pin, pin};
 use std::task::{self, Waker};
 
+use bytemuck::Pod;
 use tiercoll_algorithms::{Call, Collective, Plan, Result, Span};
 use tiercoll_kernels::{Element, Op};
 
-use super::State;
+use super::{State, Team};
 use crate::Reduction;
+
+impl Team {
+    /// A blocking allgather, after the calls under way. The caller has the team to itself.
+    pub(crate) fn allgather_uncounted(&self, mine: &[u8], all: &mut [u8]) -> Result {
+        assert_eq!(all.len(), mine.len() * self.shape().ranks, "a block for each rank");
+        let [send, first] =
+            [mine.as_ptr() as usize, all.as_mut_ptr() as usize].map(|at| Span::new(at, mine.len()));
+        let (team, call) = (self.state(), Call::new(Collective::Allgather, 0, 1, send, first));
+        self.drain();
+        team.wait(team.execute_uncounted(team.without_trees(&call, &Reduction::None), &call, Reduction::None))
+    }
+
+    /// Every rank's `mine`, by [`allgather_uncounted`](Self::allgather_uncounted).
+    pub(crate) fn tell_all<T: Pod>(&self, mine: T) -> Result<Vec<T>> {
+        let mut all = vec![T::zeroed(); self.shape().ranks];
+        self.allgather_uncounted(bytemuck::bytes_of(&mine), bytemuck::cast_slice_mut(&mut all)).map(|()| all)
+    }
+}
 
 impl State {
     /// Runs `task` to its end, in the one wait loop.
