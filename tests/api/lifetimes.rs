@@ -116,3 +116,23 @@ fn an_abort_reaches_the_ranks_that_wait_and_spares_other_teams() {
         world.barrier().unwrap();
     });
 }
+
+#[test]
+fn no_rank_copies_from_a_buffer_that_an_abort_has_given_back() {
+    let (reused, rules) = (Barrier::new(2), tiercoll::rules::parse("@single_copy").unwrap());
+    job_with(Settings { rules, ..loopback() }, "aa", |mut world| {
+        let mut data = vec![7u64; LONG];
+        if world.rank() == 0 {
+            tiercoll::scope(|scope| {
+                let request = scope.start(&mut world, call::broadcast(&mut data, 0)).unwrap();
+                world.abort("it is too late");
+                says(request.wait(), "it is too late");
+            });
+            data.fill(0);
+        }
+        reused.wait();
+        let outcome = world.broadcast(&mut data, 0);
+        reused.wait();
+        says(outcome, "rank 0 aborted: it is too late");
+    });
+}
