@@ -153,12 +153,6 @@ impl Communicator {
         &self.member.team
     }
 
-    /// Fails in a child that has been forked since the job was joined, where no call can work.
-    #[inline]
-    pub fn check_process(&self) -> Result {
-        self.birth.check()
-    }
-
     /// Makes a blocking call, after the non-blocking ones that were started before it, and gives its buffers back.
     #[inline(always)]
     pub fn run<B>(&mut self, mut call: call::Description<'_, B>) -> Result<B> {
