@@ -61,6 +61,12 @@ def test_the_order_of_a_type_map(bed, mpi):
     assert calls(report.served, "bcast") == 7
 
 
+@each_mpi()
+def test_random_types_are_packed_as_the_host_packs_them(bed, mpi):
+    outcome = bed.scenarios("packing.random_types_as_the_host_packs_them", OneHost(2), mpi)
+    outcome.report.assert_served(["bcast", "allreduce"])
+
+
 @pytest.mark.full
 @pytest.mark.parametrize(("mpi", "layout"), [("ompi4", VirtualNodes("ab")), ("mpich5", OneHost(2))])
 def test_packing_past_2_gib(bed, mpi, layout):

@@ -168,8 +168,8 @@ pub(crate) enum Combiner {
     Indexed(bool),
     IndexedBlock(bool),
     Struct,
-    /// A subarray or a distributed array.
-    Array,
+    Subarray,
+    DistributedArray,
     Resized,
     Unknown,
 }
@@ -226,6 +226,11 @@ impl Family {
         self.pick([-4, -3, -4])
     }
 
+    /// `MPI_ORDER_C`.
+    pub(crate) fn order_c(self) -> i64 {
+        self.pick([0, 56, 12])
+    }
+
     pub(crate) fn error_truncate(self) -> c_int {
         self.pick([15, 14, 15])
     }
@@ -236,14 +241,14 @@ impl Family {
         #[rustfmt::skip]
         const CLASSIC: &[Combiner] = &[
             Predefined, Dup, Contiguous, Vector(false), Unknown, Vector(true), Indexed(false), Unknown,
-            Indexed(true), IndexedBlock(false), Unknown, Struct, Array, Array, Predefined, Predefined,
-            Predefined, Resized, IndexedBlock(true), Predefined,
+            Indexed(true), IndexedBlock(false), Unknown, Struct, Subarray, DistributedArray, Predefined,
+            Predefined, Predefined, Resized, IndexedBlock(true), Predefined,
         ];
         #[rustfmt::skip]
         const STANDARD: &[Combiner] = &[
             Predefined, Dup, Contiguous, Vector(false), Vector(true), Indexed(false), Indexed(true),
-            IndexedBlock(false), IndexedBlock(true), Struct, Array, Array, Predefined, Predefined, Predefined,
-            Resized, Predefined,
+            IndexedBlock(false), IndexedBlock(true), Struct, Subarray, DistributedArray, Predefined,
+            Predefined, Predefined, Resized, Predefined,
         ];
         let (first, table) = self.pick([(0, CLASSIC), (1, CLASSIC), (101, STANDARD)]);
         table.get((number - first) as usize).copied().unwrap_or(Unknown)

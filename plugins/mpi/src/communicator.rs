@@ -287,6 +287,7 @@ impl Communicator {
             return Err("the communicator has processes of another job, which may not have loaded tiercoll");
         }
         link::free_retired();
+        crate::packing::look_for_gpu();
         Team::join(context(), &Members { communicator: self.handle, rank, ranks, allgather })
     }
 }

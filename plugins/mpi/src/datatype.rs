@@ -4,12 +4,13 @@ use std::ffi::c_int;
 
 use tiercoll::Element;
 
+use crate::runs::Runs;
 use crate::{Handle, HandleMap, host, never_copy, typemap};
 
 static LAYOUTS: HandleMap<Layout, 256> = HandleMap::new();
 
 /// Where one element of a datatype lies in memory.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Layout {
     pub handle: Handle,
     /// Its bytes when packed.
@@ -26,6 +27,8 @@ pub(crate) struct Layout {
     pub basic: bool,
     /// What the kernels take it for. The element's size is the type's extent.
     pub element: Option<Element>,
+    /// Its map, unless only the host can pack it.
+    pub runs: Option<Runs>,
 }
 
 impl Layout {
@@ -40,6 +43,7 @@ impl Layout {
         predefined: true,
         basic: false,
         element: None,
+        runs: None,
     };
 
     /// The layout of `handle`, or `None` if that is not a datatype.
@@ -78,7 +82,8 @@ unsafe fn learn(handle: Handle) -> Option<&'static Layout> {
         return None;
     }
     let layout = typemap::measure(handle)?;
-    if LAYOUTS.insert(handle, layout) && !layout.predefined {
+    let predefined = layout.predefined;
+    if LAYOUTS.insert(handle, layout) && !predefined {
         // An attribute's deletion tells of the type's end, before its handle can name another. The key goes with it,
         // since there may be no later chance to free one.
         let mut key = 0;
@@ -103,7 +108,7 @@ extern "C" fn forget(handle: Handle, _: c_int, _: usize, _: usize) -> c_int {
 /// The layout of a type that a call has used, without learning it otherwise.
 pub(crate) fn known(handle: Handle) -> Option<Layout> {
     // SAFETY: the callers hold the type, and the entry is copied at once.
-    unsafe { LAYOUTS.get(handle).copied() }
+    unsafe { LAYOUTS.get(handle).cloned() }
 }
 
 /// Forgets every type, when MPI has ended.

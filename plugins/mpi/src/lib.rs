@@ -22,6 +22,8 @@ mod packing;
 mod process;
 mod request;
 mod resolve;
+mod runs;
+mod strided;
 mod tag;
 mod twin;
 mod typemap;

@@ -12,7 +12,7 @@ use crate::{Handle, HandleMap, Result, host};
 static PREDEFINED: HandleMap<Option<Op>, 32> = HandleMap::new();
 
 /// About how much of a vector is given to the host at once, so that the copies stay in cache.
-const BATCH: usize = 64 << 10;
+const BATCH: usize = 16 << 10;
 /// The strictest alignment of a predefined type.
 const ALIGNMENT: usize = 16;
 
@@ -92,7 +92,7 @@ impl HostOperator {
         // SAFETY: the pointer is to an `int`.
         let valid = handle != 0 && unsafe { (host().mpi.Op_commutative)(handle, &mut commutes) } == 0;
         let (commutes, failure) = (commutes != 0, RefCell::default());
-        *to = valid.then_some(Self { handle, op, layout: *layout, commutes, communicator, failure });
+        *to = valid.then_some(Self { handle, op, layout: layout.clone(), commutes, communicator, failure });
         valid
     }
 
@@ -105,21 +105,27 @@ impl HostOperator {
         host.check("MPI_Reduce_local", code)
     }
 
-    /// Like [`Combine::combine`], for at most a batch.
-    unsafe fn combine_batch(&self, to: Span, left: Span, right: Span) -> Result {
-        let (layout, count) = (&self.layout, to.len() / self.layout.size);
+    /// Like [`Combine::combine`], for `count` elements that are at most a batch.
+    #[inline]
+    unsafe fn combine_batch(&self, [to, left, right]: [Span; 3], count: usize) -> Result {
+        let layout = &self.layout;
         let typed = |span: Span| span.address().wrapping_sub(layout.offset as usize);
         // A compiler may assume the alignment of the user's type, and no type's exceeds a factor of its size.
         let alignment = 1 << (layout.size | ALIGNMENT).trailing_zeros();
-        let is_aligned = |span: Span| typed(span).is_multiple_of(alignment);
+        let is_aligned = |span: Span| typed(span) & (alignment - 1) == 0;
         // A user's function may assign whole structures, so even a lone element needs room for its padding.
         let into_place = layout.compact && layout.extent == layout.size as isize && is_aligned(to);
         // It may also write to its first operand, which can be a peer's read-only memory or be needed again.
         let from_place = self.op.is_some() && is_aligned(left) && to != left;
         // SAFETY: the spans are the caller's, and each buffer covers every byte of `count` typed elements.
         unsafe {
+            let convert = |direction, buffer, packed| {
+                convert(direction, buffer, layout, (packed, count), self.communicator)
+            };
             let reduce_in_place = |first: usize| {
-                std::ptr::copy(right.address() as *const u8, to.address() as *mut u8, to.len());
+                if to != right {
+                    std::ptr::copy(right.address() as *const u8, to.address() as *mut u8, to.len());
+                }
                 self.reduce(first, typed(to), count)
             };
             if into_place && from_place {
@@ -131,42 +137,29 @@ impl HostOperator {
             let room = room.next_multiple_of(ALIGNMENT);
             let buffer = Buffer::new(if into_place { room } else { 2 * room })?;
             let first = buffer.0.address().wrapping_sub(lowest as usize & !(ALIGNMENT - 1));
-            self.convert(Direction::Unpack, first, left)?;
+            convert(Direction::Unpack, first, left)?;
             if into_place {
                 return reduce_in_place(first);
             }
             let second = first.wrapping_add(room);
-            self.convert(Direction::Unpack, second, right)?;
+            convert(Direction::Unpack, second, right)?;
             self.reduce(first, second, count)?;
-            self.convert(Direction::Pack, second, to)
+            convert(Direction::Pack, second, to)
         }
-    }
-
-    unsafe fn convert(&self, direction: Direction, buffer: usize, packed: Span) -> Result {
-        let (typed, flat) = (self.layout.start(buffer) as *mut u8, packed.address() as *mut u8);
-        // SAFETY: the caller passes a typed buffer with the elements of `packed`, apart from it.
-        unsafe {
-            match (self.layout.is_dense(packed.len() / self.layout.size), direction) {
-                (true, Direction::Pack) => flat.copy_from_nonoverlapping(typed, packed.len()),
-                (true, Direction::Unpack) => flat.copy_to_nonoverlapping(typed, packed.len()),
-                (false, _) => convert(direction, buffer, &self.layout, packed, self.communicator)?,
-            }
-        }
-        Ok(())
     }
 }
 
 impl Combine for HostOperator {
     unsafe fn combine(&self, to: Span, left: Span, right: Span) {
         let Layout { size, extent, .. } = self.layout;
-        let batch = (BATCH / size.max(extent.unsigned_abs())).max(1) * size;
-        let mut failure = self.failure.borrow_mut();
-        for index in 0..to.chunks(batch) {
-            if failure.is_none() {
-                let [to, left, right] = [to, left, right].map(|span| span.chunk(index, batch));
-                // SAFETY: they are matching parts of the caller's spans.
-                *failure = unsafe { self.combine_batch(to, left, right) }.err();
-            }
+        let (batch, count) = ((BATCH / size.max(extent.unsigned_abs())).max(1), to.len() / size);
+        let (mut failure, mut done) = (self.failure.borrow_mut(), 0);
+        while done < count && failure.is_none() {
+            let count = batch.min(count - done);
+            let parts = [to, left, right].map(|span| span.part(done * size, count * size));
+            // SAFETY: they are matching parts of the caller's spans.
+            *failure = unsafe { self.combine_batch(parts, count) }.err();
+            done += count;
         }
     }
 

@@ -1,20 +1,30 @@
-//! Having the host pack and unpack the types that are not dense, at any size.
+//! Packing and unpacking the types that are not dense, at any size: with our own loops, or else by the host.
 
 use std::cell::RefCell;
 use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tiercoll::gpu::DeviceRange;
 use tiercoll::{Error, Span};
 
 use crate::datatype::Layout;
-use crate::{Handle, Result, host};
+use crate::{Handle, Result, host, strided};
 
 /// The most bytes that are given to the host as an `int`.
 const PIECE: usize = 1 << 30;
 
-/// The size of the blocks that small buffers use, and how many of them a thread keeps.
-const SMALL: usize = 4 << 10;
+/// The least and the most bytes of a block that is used again, and how many such blocks a thread keeps.
+const LEAST: usize = 4 << 10;
+const SMALL: usize = 64 << 10;
 const KEPT: usize = 8;
+
+/// Whether a GPU's runtime was loaded when a communicator was set up, as it must be for buffers to be on a device.
+static HAS_GPU: AtomicBool = AtomicBool::new(false);
+
+/// Looks for a GPU's runtime, before a communicator's first call is packed.
+pub(crate) fn look_for_gpu() {
+    HAS_GPU.fetch_or(tiercoll::topology::gpu_runtime().is_some(), Relaxed);
+}
 
 type Block = Vec<u128>;
 
@@ -27,11 +37,12 @@ thread_local! {
 pub(crate) struct Buffer(pub Span, Block);
 
 impl Buffer {
+    #[inline]
     pub fn new(len: usize) -> Result<Self> {
         let spare = || SPARE.try_with(|spare| spare.borrow_mut().pop()).ok()?;
         let mut block = (len <= SMALL).then(spare).flatten().unwrap_or_default();
         block
-            .try_reserve_exact(len.max(SMALL).div_ceil(size_of::<u128>()))
+            .try_reserve_exact(len.max(LEAST).div_ceil(size_of::<u128>()))
             .map_err(|_| Error::Failed(format!("no memory to pack {len} bytes")))?;
         Ok(Self(Span::new(block.as_mut_ptr() as usize, len), block))
     }
@@ -116,7 +127,8 @@ impl Form {
 }
 
 /// Like [`convert`], for either form and a buffer that may be on a GPU, where the host may not be able to reach it.
-/// A type that spans allocations is left to the host.
+/// Where there is a GPU, a type that is not within one of its allocations is left to the host: it may span several.
+#[inline]
 pub(crate) unsafe fn convert_anywhere(
     direction: Direction,
     buffer: usize,
@@ -124,20 +136,27 @@ pub(crate) unsafe fn convert_anywhere(
     (form, packed): (Form, Span),
     communicator: Handle,
 ) -> Result {
-    let last = layout.extent.wrapping_mul((packed.len() / form.bytes(layout)) as isize - 1);
-    let lowest = layout.start(buffer).wrapping_add_signed(last.min(0));
-    // SAFETY: the caller's promise, and a copy of the range holds all the elements.
+    let count = packed.len() / form.bytes(layout);
+    // SAFETY: the caller's promise, and a copy of the range is host memory that holds all the elements.
     unsafe {
-        let at = |copy: usize| {
-            let buffer = buffer.wrapping_sub(lowest).wrapping_add(copy);
+        let in_host_memory = |buffer: usize| {
             match form {
-                Form::Packed => convert(direction, buffer, layout, packed, communicator)?,
-                Form::Padded => convert_pairs(direction, buffer, layout, packed),
+                Form::Packed => convert(direction, buffer, layout, (packed, count), communicator)?,
+                Form::Padded => convert_pairs(direction, buffer, layout, (packed, count)),
             }
             Ok(())
         };
+        if !HAS_GPU.load(Relaxed) {
+            return in_host_memory(buffer);
+        }
+        let last = layout.extent.wrapping_mul(count as isize - 1);
+        let lowest = layout.start(buffer).wrapping_add_signed(last.min(0));
+        let at = |copy: usize| in_host_memory(buffer.wrapping_sub(lowest).wrapping_add(copy));
         match (DeviceRange::find(Span::new(lowest, layout.reach + last.unsigned_abs()))?, direction) {
-            (None, _) => at(lowest),
+            (None, _) if form == Form::Packed => {
+                convert_by_host(direction, buffer, layout, packed, communicator)
+            }
+            (None, _) => in_host_memory(buffer),
             (Some(range), Direction::Pack) => range.read(at),
             (Some(range), Direction::Unpack) => range.write(at),
         }
@@ -146,7 +165,12 @@ pub(crate) unsafe fn convert_anywhere(
 
 /// Like [`convert`], for pairs of a value and an `int` in their padded form. The padding in `buffer` is not touched:
 /// the program may keep something else there, and the last pair's need not exist.
-unsafe fn convert_pairs(direction: Direction, buffer: usize, layout: &Layout, padded: Span) {
+unsafe fn convert_pairs(
+    direction: Direction,
+    buffer: usize,
+    layout: &Layout,
+    (padded, count): (Span, usize),
+) {
     const INDEX: usize = size_of::<c_int>();
     let (typed, flat) = (buffer as *mut u8, padded.address() as *mut u8);
     let (to, from) = if direction == Direction::Pack { (flat, typed) } else { (typed, flat) };
@@ -156,7 +180,7 @@ unsafe fn convert_pairs(direction: Direction, buffer: usize, layout: &Layout, pa
             flat.write_bytes(0, padded.len());
         }
         let copy_fields = |value_bytes: usize| {
-            for value in (0..padded.len()).step_by(Form::Padded.bytes(layout)) {
+            for value in (0..count).map(|pair| pair * Form::Padded.bytes(layout)) {
                 let index = value + layout.reach - INDEX;
                 to.add(value).copy_from_nonoverlapping(from.add(value), value_bytes);
                 to.add(index).copy_from_nonoverlapping(from.add(index), INDEX);
@@ -170,11 +194,36 @@ unsafe fn convert_pairs(direction: Direction, buffer: usize, layout: &Layout, pa
     }
 }
 
-/// Moves the elements that make up `packed` from or to the typed `buffer`.
+/// Moves the `count` elements that make up `packed` from or to the typed `buffer`.
 ///
 /// # Safety
-/// Both are valid for those elements, and the type and `communicator` are alive.
+/// They are apart, in host memory that is valid for those elements, and the type and `communicator` are alive.
+#[inline]
 pub(crate) unsafe fn convert(
+    direction: Direction,
+    buffer: usize,
+    layout: &Layout,
+    (packed, count): (Span, usize),
+    communicator: Handle,
+) -> Result {
+    let (typed, flat) = (layout.start(buffer) as *mut u8, packed.address() as *mut u8);
+    // SAFETY: the caller's promise.
+    unsafe {
+        match (layout.is_dense(count), &layout.runs) {
+            (true, _) if direction == Direction::Pack => flat.copy_from_nonoverlapping(typed, packed.len()),
+            (true, _) => flat.copy_to_nonoverlapping(typed, packed.len()),
+            (false, Some(runs)) => {
+                strided::convert(direction, (layout, runs), buffer, packed.address(), count)
+            }
+            (false, None) => convert_by_host(direction, buffer, layout, packed, communicator)?,
+        }
+    }
+    Ok(())
+}
+
+/// Like [`convert`], for any type and any memory that the host can reach.
+#[inline(never)]
+unsafe fn convert_by_host(
     direction: Direction,
     buffer: usize,
     layout: &Layout,
@@ -190,7 +239,7 @@ pub(crate) unsafe fn convert(
     })
 }
 
-/// Like [`convert`], for at most [`PIECE`] bytes or one element.
+/// Like [`convert_by_host`], for at most [`PIECE`] bytes or one element.
 unsafe fn convert_piece(
     direction: Direction,
     buffer: usize,

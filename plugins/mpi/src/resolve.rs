@@ -321,7 +321,7 @@ impl Resolver<'_> {
     ) -> Span {
         let packed = Buffer::new(len);
         let span = packed.as_ref().map_or(Span::new(0, len), |packed| packed.0);
-        self.staging.packings.push(Packing { direction, address, layout: *layout, form, packed });
+        self.staging.packings.push(Packing { direction, address, layout: layout.clone(), form, packed });
         span
     }
 

@@ -1,22 +1,26 @@
-//! Reading how a datatype was made, to tell whether its bytes need packing.
+//! Reading how a datatype was made, to tell where its bytes lie.
 
 use std::ffi::c_int;
 
 use smallvec::{SmallVec, smallvec};
+use tiercoll::Element;
 
 use crate::abi::Combiner;
 use crate::datatype::{Layout, known};
+use crate::runs::{MOST_ROWS, Row, Rows};
 use crate::{Handle, host};
 
-/// Types nested deeper are packed, which is always right.
+/// The host packs a type that is nested deeper or made by more constructors, which is always right.
 const DEEPEST: usize = 64;
+const MOST_RECIPES: usize = 1 << 14;
 
 /// The layout of a live datatype, or `None` if the host does not know it.
 pub(crate) fn measure(handle: Handle) -> Option<Layout> {
-    measure_at(handle, 0)
+    measure_at(handle, 0, &mut 0)
 }
 
-fn measure_at(handle: Handle, depth: usize) -> Option<Layout> {
+/// `recipes` counts the constructors that have been read.
+fn measure_at(handle: Handle, depth: usize, recipes: &mut usize) -> Option<Layout> {
     let host = host();
     let [mut size, mut bound, mut extent, mut offset, mut reach] = [0; 5];
     // SAFETY: the pointers are to `MPI_Count`s.
@@ -36,18 +40,32 @@ fn measure_at(handle: Handle, depth: usize) -> Option<Layout> {
         predefined: envelope.combiner == Combiner::Predefined,
         basic: envelope.combiner == Combiner::Predefined,
         element: None,
+        runs: None,
     };
-    if layout.predefined {
+    if size == 0 {
+        return Some(layout);
+    }
+    let rows = if layout.predefined {
         let candidates = host.elements.iter().find(|(predefined, _)| *predefined == handle);
         layout.element = candidates
             .and_then(|(_, elements)| elements.iter().copied().find(|it| it.size() as i64 == extent));
-    } else if size > 0 && (layout.compact || envelope.combiner == Combiner::Dup) {
-        let recipe = (depth < DEEPEST).then(|| Recipe::of(handle, &envelope, depth + 1)).flatten();
-        layout.compact = recipe.as_ref().is_some_and(|recipe| recipe.is_in_order(layout.size));
-        if let Some(Recipe { combiner: Combiner::Dup, parts, .. }) = recipe {
+        match layout.element {
+            Some(Element::I16Index) => Some(Rows::of(&[Row::run(0, 2), Row::run(4, 4)])),
+            _ => Some(Rows::of(&[Row::run(layout.offset, layout.size)])),
+        }
+    } else {
+        // Blocks that adjoin become one row, so a type without gaps is read however many it has.
+        let is_short = layout.compact || envelope.lengths.iter().sum::<usize>() <= 3 * MOST_ROWS + 1;
+        *recipes += 1;
+        let readable = is_short && depth < DEEPEST && *recipes <= MOST_RECIPES;
+        let recipe = readable.then(|| Recipe::of(handle, &envelope, depth + 1, recipes)).flatten();
+        if let Some(Recipe { combiner: Combiner::Dup, parts, .. }) = &recipe {
             (layout.basic, layout.element) = (parts[0].basic, parts[0].element);
         }
-    }
+        recipe.and_then(|recipe| recipe.rows(&layout))
+    };
+    layout.runs = rows.and_then(|rows| rows.finish(layout.size, layout.offset, layout.reach));
+    layout.compact = layout.runs.as_ref().is_some_and(|runs| matches!(runs.rows(), [row] if row.is_run()));
     Some(layout)
 }
 
@@ -78,15 +96,16 @@ impl Envelope {
     }
 }
 
-/// A constructor's arguments. Its numbers are in the order of its parameters, whichever form was called.
+/// A constructor's arguments. Its numbers are in the order of its parameters, unless it is an array's large-count form.
 struct Recipe {
     combiner: Combiner,
+    has_large_counts: bool,
     numbers: SmallVec<[i64; 8]>,
     parts: SmallVec<[Layout; 1]>,
 }
 
 impl Recipe {
-    fn of(handle: Handle, envelope: &Envelope, depth: usize) -> Option<Self> {
+    fn of(handle: Handle, envelope: &Envelope, depth: usize, recipes: &mut usize) -> Option<Self> {
         let host = host();
         let [integers, addresses, counts, types] = envelope.lengths;
         let mut narrow: SmallVec<[c_int; 8]> = smallvec![0; integers];
@@ -108,8 +127,8 @@ impl Recipe {
         let part = |index| {
             // SAFETY: the host wrote that many handles.
             let mut part = unsafe { host.read_handle(to_handles as usize, index) };
-            let layout = known(part).or_else(|| measure_at(part, depth));
-            if layout.is_some_and(|layout| !layout.predefined) {
+            let layout = known(part).or_else(|| measure_at(part, depth, recipes));
+            if layout.as_ref().is_some_and(|layout| !layout.predefined) {
                 // SAFETY: the derived types among the contents are the caller's to free.
                 unsafe { (host.mpi.Type_free)(&mut part) };
             }
@@ -118,46 +137,72 @@ impl Recipe {
         let parts: SmallVec<[_; 1]> = (code == 0).then(|| (0..types).map(part).collect())?;
         Some(Self {
             combiner: envelope.combiner,
+            has_large_counts: counts > 0,
             numbers: narrow.into_iter().map(i64::from).chain(wide).collect(),
             parts: parts.into_iter().collect::<Option<_>>()?,
         })
     }
 
-    /// Whether each byte of the type's map follows the one before, given that its `size` equals its reach.
-    fn is_in_order(&self, size: usize) -> bool {
-        let (numbers, Some(first)) = (&self.numbers[..], self.parts.first()) else { return false };
+    /// The map of the type that was made, which is `whole`.
+    fn rows(&self, whole: &Layout) -> Option<Rows> {
+        let (numbers, first) = (&self.numbers[..], self.parts.first()?);
         let count = numbers.first().map_or(0, |&count| count as usize);
-        let scale = |in_bytes| if in_bytes { 1 } else { first.extent as i64 };
+        let bytes =
+            |number: i64, in_bytes| (number as isize).wrapping_mul(if in_bytes { 1 } else { first.extent });
         match self.combiner {
-            Combiner::Dup | Combiner::Resized => first.compact,
-            // These list their elements by rising index, so only an element's own layout can be at fault.
-            Combiner::Contiguous | Combiner::Array => first.is_dense(size / first.size.max(1)),
+            Combiner::Dup | Combiner::Resized => block(1, first),
+            Combiner::Contiguous => block(numbers[0], first),
             Combiner::Vector(in_bytes) => {
-                let stride = numbers[2].wrapping_mul(scale(in_bytes));
-                adjoin((0..count.min(2) as i64).map(|block| (block * stride, numbers[1], first)))
+                block(numbers[1], first)?.repeated(count, bytes(numbers[2], in_bytes))
             }
-            Combiner::Indexed(in_bytes) => {
-                adjoin((1..=count).map(|block| {
-                    (numbers[count + block].wrapping_mul(scale(in_bytes)), numbers[block], first)
-                }))
-            }
-            Combiner::IndexedBlock(in_bytes) => {
-                adjoin(numbers[2..].iter().map(|at| (at.wrapping_mul(scale(in_bytes)), numbers[1], first)))
-            }
-            Combiner::Struct => adjoin(
-                (1..=count).map(|block| (numbers[count + block], numbers[block], &self.parts[block - 1])),
+            Combiner::Indexed(in_bytes) => blocks(
+                (1..=count).map(|index| (bytes(numbers[count + index], in_bytes), numbers[index], first)),
             ),
-            Combiner::Predefined | Combiner::Unknown => false,
+            Combiner::IndexedBlock(in_bytes) => {
+                blocks(numbers[2..].iter().map(|&at| (bytes(at, in_bytes), numbers[1], first)))
+            }
+            Combiner::Struct => blocks(
+                (1..=count)
+                    .map(|index| (numbers[count + index] as isize, numbers[index], &self.parts[index - 1])),
+            ),
+            Combiner::Subarray => self.subarray(first),
+            // It lists its elements by rising index, so without gaps only an element's own layout can be at fault.
+            Combiner::DistributedArray => (whole.size == whole.reach
+                && first.is_dense(whole.size / first.size))
+            .then(|| Rows::of(&[Row::run(whole.offset, whole.size)])),
+            Combiner::Predefined | Combiner::Unknown => None,
         }
+    }
+
+    fn subarray(&self, part: &Layout) -> Option<Rows> {
+        let (&dimensions, rest) = self.numbers.split_first()?;
+        let (&order, lists) = if self.has_large_counts { rest.split_first() } else { rest.split_last() }?;
+        let (dimensions, last_is_fastest) = (dimensions as usize, order == host().family().order_c());
+        let (mut rows, mut stride, mut start) = (block(1, part)?, part.extent, 0isize);
+        for turn in 0..dimensions {
+            let dimension = if last_is_fastest { dimensions - 1 - turn } else { turn };
+            let [size, count, first] = [0, 1, 2].map(|list| lists[list * dimensions + dimension] as isize);
+            rows = rows.repeated(count as usize, stride)?;
+            (start, stride) = (start.wrapping_add(first.wrapping_mul(stride)), stride.wrapping_mul(size));
+        }
+        let mut moved = Rows::default();
+        moved.append(&rows, start).map(|()| moved)
     }
 }
 
-/// Whether blocks, each a displacement and a count of some type, are dense and start where the last one ended.
-fn adjoin<'a>(blocks: impl Iterator<Item = (i64, i64, &'a Layout)>) -> bool {
-    let mut end = None;
-    blocks.filter(|&(_, count, part)| count > 0 && part.size > 0).all(|(displacement, count, part)| {
-        let start = part.start(displacement as usize);
-        let before = end.replace(start.wrapping_add(count as usize * part.size));
-        part.is_dense(count as usize) && before.is_none_or(|before| before == start)
-    })
+/// The map of `count` consecutive elements.
+fn block(count: i64, part: &Layout) -> Option<Rows> {
+    if count == 0 || part.size == 0 {
+        return Some(Rows::default());
+    }
+    Rows::of(part.runs.as_ref()?.rows()).repeated(count as usize, part.extent)
+}
+
+/// The map of blocks that are each a displacement in bytes and a count of some type.
+fn blocks<'a>(list: impl Iterator<Item = (isize, i64, &'a Layout)>) -> Option<Rows> {
+    let mut rows = Rows::default();
+    for (displacement, count, part) in list {
+        rows.append(&block(count, part)?, displacement)?;
+    }
+    Some(rows)
 }

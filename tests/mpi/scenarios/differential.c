@@ -1,6 +1,7 @@
 /* Random sequences of collectives on changing communicators, compared with a local reference.
  * SEED and ROUNDS in the environment choose the sequence and its length. */
 #include "call.h"
+#include "samples.h"
 
 enum { COMMUNICATORS = 4, MOST_OUTSTANDING = 6, MOST_BYTES = 512 * KIB };
 
@@ -117,3 +118,28 @@ SCENARIO(all_modes) { run_sequence(MODES, true); }
 
 /* A communicator may begin with non-blocking calls, and be set up while the host still has them. */
 SCENARIO(cold_communicators) { run_sequence(MODES, false); }
+
+/* Each rank sends a random type of its own, which it frees while the call is under way. */
+SCENARIO(random_types) {
+    expect_sum_of_ranks(WORLD);
+    for (int round = 0; round < 10; round++) {
+        Sample samples[ranks], *own = &samples[rank];
+        int sizes[ranks], starts[ranks], total = 0;
+        for (int peer = 0; peer < ranks; total += sizes[peer++]) {
+            samples[peer] = draw_sample(mix(setting("SEED", 1), round * ranks + peer));
+            sizes[peer] = samples[peer].size, starts[peer] = total;
+        }
+        uint8_t *all = allocate(total);
+        MPI_Request request;
+        MPI_Iallgatherv(own->memory + own->origin, own->count, own->type, all, sizes, starts, MPI_PACKED, WORLD,
+                        &request);
+        MPI_Type_free(&own->type);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        for (int peer = 0; peer < ranks; peer++) {
+            EXPECT(!memcmp(all + starts[peer], samples[peer].packed, sizes[peer]),
+                   "in round %d, rank %d packed wrongly", round, peer);
+            free_sample(&samples[peer]);
+        }
+        free(all);
+    }
+}

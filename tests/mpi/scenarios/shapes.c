@@ -69,6 +69,28 @@ SCENARIO(every_type_constructor) {
     MPI_Type_free(&spaced);
 }
 
+/* Each class of lengths has its own loop. */
+SCENARIO(runs_of_every_length) {
+    enum { RUNS = 3 };
+    for (int length = 1; length <= 70; length++) {
+        MPI_Datatype run, spaced;
+        MPI_Type_contiguous(length, MPI_UINT8_T, &run);
+        MPI_Type_create_resized(run, 0, length + 1, &spaced);
+        uint8_t own[RUNS][length + 1], all[ranks * RUNS][length + 1];
+        memset(all, CANARY, sizeof all);
+        for (int i = 0; i < RUNS; i++)
+            for (int j = 0; j <= length; j++) own[i][j] = mix(rank * RUNS + i, j);
+        spaced = committed(spaced);
+        MPI_Allgather(own, RUNS, spaced, all, RUNS, spaced, WORLD);
+        for (int i = 0; i < ranks * RUNS; i++) {
+            for (int j = 0; j < length; j++) EXPECT_EQUAL(all[i][j], (uint8_t)mix(i, j));
+            expect_canaries(&all[i][length], 1);
+        }
+        MPI_Type_free(&run);
+        MPI_Type_free(&spaced);
+    }
+}
+
 SCENARIO(allreduce_in_place_up_to_4_mib) {
     int *buffer = allocate(4 * MIB + sizeof *buffer);
     for (int power = 1; power <= MIB; power *= 4)
