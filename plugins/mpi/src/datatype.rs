@@ -1,16 +1,17 @@
 //! What is known about a datatype, for as long as it lives.
 
 use std::ffi::c_int;
+use std::sync::Arc;
 
 use tiercoll::Element;
 
 use crate::runs::Runs;
 use crate::{Handle, HandleMap, host, never_copy, typemap};
 
-static LAYOUTS: HandleMap<Layout, 256> = HandleMap::new();
+static LAYOUTS: HandleMap<Arc<Layout>, 256> = HandleMap::new();
 
 /// Where one element of a datatype lies in memory.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) struct Layout {
     pub handle: Handle,
     /// Its bytes when packed.
@@ -53,7 +54,7 @@ impl Layout {
     #[inline]
     pub unsafe fn of(handle: Handle) -> Option<&'static Self> {
         // SAFETY: an entry is removed only at its type's end.
-        unsafe { LAYOUTS.get(handle).or_else(|| learn(handle)) }
+        unsafe { LAYOUTS.get(handle).or_else(|| learn(handle)).map(Arc::as_ref) }
     }
 
     /// Whether `count` elements are their own packed form.
@@ -76,14 +77,14 @@ impl Layout {
 }
 
 #[cold]
-unsafe fn learn(handle: Handle) -> Option<&'static Layout> {
+unsafe fn learn(handle: Handle) -> Option<&'static Arc<Layout>> {
     let host = host();
     if handle == 0 || handle == host.null_datatype {
         return None;
     }
     let layout = typemap::measure(handle)?;
     let predefined = layout.predefined;
-    if LAYOUTS.insert(handle, layout) && !predefined {
+    if LAYOUTS.insert(handle, Arc::new(layout)) && !predefined {
         // An attribute's deletion tells of the type's end, before its handle can name another. The key goes with it,
         // since there may be no later chance to free one.
         let mut key = 0;
@@ -105,9 +106,9 @@ extern "C" fn forget(handle: Handle, _: c_int, _: usize, _: usize) -> c_int {
     0
 }
 
-/// The layout of a type that a call has used, without learning it otherwise.
-pub(crate) fn known(handle: Handle) -> Option<Layout> {
-    // SAFETY: the callers hold the type, and the entry is copied at once.
+/// The layout of a type that a call has used, without learning it otherwise. It may outlive the type.
+pub(crate) fn known(handle: Handle) -> Option<Arc<Layout>> {
+    // SAFETY: the callers hold the type, and the entry is cloned at once.
     unsafe { LAYOUTS.get(handle).cloned() }
 }
 

@@ -9,6 +9,7 @@
 
 mod abi;
 mod arguments;
+mod buffer;
 mod communicator;
 mod datatype;
 mod handles;

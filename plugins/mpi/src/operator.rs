@@ -5,8 +5,9 @@ use std::ffi::c_int;
 
 use tiercoll::{Combine, Element, Error, Kernel, Op, Reason, Reduction, Span};
 
+use crate::buffer::{Buffer, Pocket};
 use crate::datatype::Layout;
-use crate::packing::{Buffer, Direction, convert};
+use crate::packing::{Direction, convert};
 use crate::{Handle, HandleMap, Result, host};
 
 static PREDEFINED: HandleMap<Option<Op>, 32> = HandleMap::new();
@@ -36,7 +37,7 @@ impl Operator {
     #[inline]
     pub fn choose(
         handle: Handle,
-        layout: &Layout,
+        layout: &'static Layout,
         communicator: Handle,
         custom: &mut Option<HostOperator>,
     ) -> Result<Self, Reason> {
@@ -72,7 +73,7 @@ impl Operator {
 pub(crate) struct HostOperator {
     pub handle: Handle,
     pub op: Option<Op>,
-    pub layout: Layout,
+    pub layout: &'static Layout,
     commutes: bool,
     communicator: Handle,
     /// The first failure, which [`Combine`] has no way to return.
@@ -84,7 +85,7 @@ impl HostOperator {
     fn make(
         handle: Handle,
         op: Option<Op>,
-        layout: &Layout,
+        layout: &'static Layout,
         communicator: Handle,
         to: &mut Option<Self>,
     ) -> bool {
@@ -92,7 +93,7 @@ impl HostOperator {
         // SAFETY: the pointer is to an `int`.
         let valid = handle != 0 && unsafe { (host().mpi.Op_commutative)(handle, &mut commutes) } == 0;
         let (commutes, failure) = (commutes != 0, RefCell::default());
-        *to = valid.then_some(Self { handle, op, layout: layout.clone(), commutes, communicator, failure });
+        *to = valid.then_some(Self { handle, op, layout, commutes, communicator, failure });
         valid
     }
 
@@ -108,7 +109,7 @@ impl HostOperator {
     /// Like [`Combine::combine`], for `count` elements that are at most a batch.
     #[inline]
     unsafe fn combine_batch(&self, [to, left, right]: [Span; 3], count: usize) -> Result {
-        let layout = &self.layout;
+        let layout = self.layout;
         let typed = |span: Span| span.address().wrapping_sub(layout.offset as usize);
         // A compiler may assume the alignment of the user's type, and no type's exceeds a factor of its size.
         let alignment = 1 << (layout.size | ALIGNMENT).trailing_zeros();
@@ -135,8 +136,10 @@ impl HostOperator {
             let lowest = layout.offset + last.min(0);
             let room = layout.reach.max(layout.extent.unsigned_abs()) + last.unsigned_abs() + 2 * ALIGNMENT;
             let room = room.next_multiple_of(ALIGNMENT);
-            let buffer = Buffer::new(if into_place { room } else { 2 * room })?;
-            let first = buffer.0.address().wrapping_sub(lowest as usize & !(ALIGNMENT - 1));
+            let (mut pocket, len) = (Pocket::uninit(), if into_place { room } else { 2 * room });
+            let buffer = (len > size_of::<Pocket>()).then(|| Buffer::new(len)).transpose()?;
+            let memory = buffer.as_ref().map_or(pocket.as_mut_ptr() as usize, |buffer| buffer.0.address());
+            let first = memory.wrapping_sub(lowest as usize & !(ALIGNMENT - 1));
             convert(Direction::Unpack, first, left)?;
             if into_place {
                 return reduce_in_place(first);
@@ -151,7 +154,7 @@ impl HostOperator {
 
 impl Combine for HostOperator {
     unsafe fn combine(&self, to: Span, left: Span, right: Span) {
-        let Layout { size, extent, .. } = self.layout;
+        let Layout { size, extent, .. } = *self.layout;
         let (batch, count) = ((BATCH / size.max(extent.unsigned_abs())).max(1), to.len() / size);
         let (mut failure, mut done) = (self.failure.borrow_mut(), 0);
         while done < count && failure.is_none() {

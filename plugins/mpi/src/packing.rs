@@ -1,6 +1,5 @@
 //! Packing and unpacking the types that are not dense, at any size: with our own loops, or else by the host.
 
-use std::cell::RefCell;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -13,50 +12,12 @@ use crate::{Handle, Result, host, strided};
 /// The most bytes that are given to the host as an `int`.
 const PIECE: usize = 1 << 30;
 
-/// The least and the most bytes of a block that is used again, and how many such blocks a thread keeps.
-const LEAST: usize = 4 << 10;
-const SMALL: usize = 64 << 10;
-const KEPT: usize = 8;
-
 /// Whether a GPU's runtime was loaded when a communicator was set up, as it must be for buffers to be on a device.
 static HAS_GPU: AtomicBool = AtomicBool::new(false);
 
 /// Looks for a GPU's runtime, before a communicator's first call is packed.
 pub(crate) fn look_for_gpu() {
     HAS_GPU.fetch_or(tiercoll::topology::gpu_runtime().is_some(), Relaxed);
-}
-
-type Block = Vec<u128>;
-
-thread_local! {
-    /// Blocks that are not in use, so that a small call allocates nothing.
-    static SPARE: RefCell<Vec<Block>> = const { RefCell::new(Vec::new()) };
-}
-
-/// Memory with unspecified contents, aligned for any predefined type.
-pub(crate) struct Buffer(pub Span, Block);
-
-impl Buffer {
-    #[inline]
-    pub fn new(len: usize) -> Result<Self> {
-        let spare = || SPARE.try_with(|spare| spare.borrow_mut().pop()).ok()?;
-        let mut block = (len <= SMALL).then(spare).flatten().unwrap_or_default();
-        block
-            .try_reserve_exact(len.max(LEAST).div_ceil(size_of::<u128>()))
-            .map_err(|_| Error::Failed(format!("no memory to pack {len} bytes")))?;
-        Ok(Self(Span::new(block.as_mut_ptr() as usize, len), block))
-    }
-}
-
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        let _ = SPARE.try_with(|spare| {
-            let mut spare = spare.borrow_mut();
-            if self.0.len() <= SMALL && spare.len() < KEPT {
-                spare.push(std::mem::take(&mut self.1));
-            }
-        });
-    }
 }
 
 /// A count and a datatype to give to the host. A type that was made for it is freed with it.

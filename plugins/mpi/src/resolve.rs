@@ -2,13 +2,16 @@
 //!
 //! It is all inlined into each blocking entry point, where the collective is a constant and little is left.
 
+use std::sync::Arc;
+
 use tiercoll::Collective::{self, *};
 use tiercoll::{Blocks, Call, Error, Reason, Reduction, Span};
 
-use crate::datatype::Layout;
+use crate::buffer::Copies;
+use crate::datatype::{Layout, known};
 use crate::operator::{HostOperator, Operator};
 use crate::packing::Direction::{self, Pack, Unpack};
-use crate::packing::{Buffer, Form, convert_anywhere};
+use crate::packing::{Form, convert_anywhere};
 use crate::{Arguments, Handle, Host, Object, Result, Side};
 
 /// The host gets such a call so that it raises its usual error.
@@ -36,10 +39,9 @@ impl From<Error> for Stop {
 struct Packing {
     direction: Direction,
     address: usize,
-    layout: Layout,
+    layout: &'static Layout,
     form: Form,
-    /// A lack of memory fails the call only as it is about to run, when there is a team to tell.
-    packed: Result<Buffer>,
+    packed: Span,
 }
 
 /// The memory that a resolved call refers to. It is used again by the next call, so that none allocates.
@@ -48,7 +50,10 @@ pub(crate) struct Staging {
     /// The send side's blocks, then the receive side's.
     lists: [Vec<Span>; 2],
     packings: Vec<Packing>,
+    copies: Copies,
     custom: Option<HostOperator>,
+    /// The derived types' layouts, if the program may free those types before the call ends.
+    held: Vec<Arc<Layout>>,
 }
 
 /// A call whose lists and custom operation are in a [`Staging`].
@@ -100,28 +105,35 @@ impl Staging {
     /// The call's buffers, its types and `communicator` are alive.
     #[inline(never)]
     pub unsafe fn convert(&self, direction: Direction, communicator: Handle) -> Result {
-        if let Some(failure) = self.custom.as_ref().and_then(|custom| custom.failure.take()) {
+        if let Some(failure) = self
+            .custom
+            .as_ref()
+            .and_then(|custom| custom.failure.take())
+            .or_else(|| self.copies.failure.clone())
+        {
             return Err(failure);
         }
         for it in &self.packings {
-            let packed = (it.form, it.packed.as_ref().map_err(Error::clone)?.0);
             if it.direction == direction {
                 // SAFETY: the caller's promise.
-                unsafe { convert_anywhere(direction, it.address, &it.layout, packed, communicator) }?;
+                unsafe {
+                    convert_anywhere(direction, it.address, it.layout, (it.form, it.packed), communicator)
+                }?;
             }
         }
         Ok(())
     }
 
-    /// The host's objects that the call uses after its start.
-    pub fn objects(&self, communicator: Handle) -> impl Iterator<Item = Object> {
-        let layouts =
-            self.packings.iter().map(|it| &it.layout).chain(self.custom.iter().map(|it| &it.layout));
+    /// The host's objects that the call uses after its start. From now on it holds their layouts.
+    pub fn objects(&mut self, communicator: Handle) -> impl Iterator<Item = Object> {
+        let layouts = self.packings.iter().map(|it| it.layout).chain(self.custom.iter().map(|it| it.layout));
         let mut last = 0;
         let derived =
-            layouts.filter(move |it| !it.predefined && std::mem::replace(&mut last, it.handle) != it.handle);
+            layouts.filter(|it| !it.predefined && std::mem::replace(&mut last, it.handle) != it.handle);
+        self.held.extend(derived.filter_map(|layout| known(layout.handle)));
         let user = self.custom.iter().filter(|custom| custom.op.is_none());
-        derived
+        self.held
+            .iter()
             .map(|layout| Object::Datatype(layout.handle))
             .chain(user.map(|custom| Object::Operation(custom.handle)))
             .chain([Object::Communicator(communicator)])
@@ -131,6 +143,8 @@ impl Staging {
     #[inline(never)]
     pub fn clear(&mut self) {
         self.packings.clear();
+        self.copies.clear();
+        self.held.clear();
         self.custom = None;
     }
 }
@@ -258,7 +272,7 @@ impl Resolver<'_> {
 
     #[inline(always)]
     unsafe fn layout(&self, datatype: Handle) -> Result<&'static Layout, Reason> {
-        // SAFETY: the type lives during the call, and a packing copies the layout.
+        // SAFETY: the type lives during the call, and a call that does not block holds the layout.
         unsafe { Layout::of(self.host.handle(datatype)) }.ok_or(INVALID)
     }
 
@@ -319,10 +333,9 @@ impl Resolver<'_> {
         (form, len): (Form, usize),
         direction: Direction,
     ) -> Span {
-        let packed = Buffer::new(len);
-        let span = packed.as_ref().map_or(Span::new(0, len), |packed| packed.0);
-        self.staging.packings.push(Packing { direction, address, layout: layout.clone(), form, packed });
-        span
+        let packed = self.staging.copies.take(len);
+        self.staging.packings.push(Packing { direction, address, layout, form, packed });
+        packed
     }
 
     /// A reduction's operand, in `form`.

@@ -1,7 +1,5 @@
 //! A datatype's map as a short list of strided runs of bytes, which can be packed without the host.
 
-use std::sync::Arc;
-
 use smallvec::SmallVec;
 
 /// The most rows in a map. The host packs a type that needs more.
@@ -66,26 +64,12 @@ impl Row {
     }
 }
 
-/// One element's rows, in the order that they are packed in. A call copies it, since it may outlive the type.
-#[derive(Clone, Debug)]
-pub(crate) enum Runs {
-    One(Row),
-    Many(Arc<[Row]>),
-}
-
-impl Runs {
-    #[inline]
-    pub fn rows(&self) -> &[Row] {
-        match self {
-            Self::One(row) => std::slice::from_ref(row),
-            Self::Many(rows) => rows,
-        }
-    }
-}
+/// One element's rows, in the order that they are packed in.
+pub(crate) type Runs = SmallVec<[Row; 1]>;
 
 /// Rows that are being collected. A step gives `None` if they would be too many.
 #[derive(Default)]
-pub(crate) struct Rows(SmallVec<[Row; 1]>);
+pub(crate) struct Rows(Runs);
 
 impl Rows {
     pub fn of(rows: &[Row]) -> Self {
@@ -129,6 +113,6 @@ impl Rows {
         let bounds = self.0.iter().map(Row::bounds).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
         let agrees = bounds == (offset, offset.wrapping_add_unsigned(reach))
             && self.0.iter().map(Row::size).fold(0, usize::wrapping_add) == size;
-        agrees.then(|| if let [row] = self.0[..] { Runs::One(row) } else { Runs::Many(self.0[..].into()) })
+        agrees.then_some(self.0)
     }
 }

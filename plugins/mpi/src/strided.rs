@@ -36,15 +36,14 @@ pub(crate) unsafe fn convert(
     let copy = if direction == Direction::Pack { copy_row::<true> } else { copy_row::<false> };
     // SAFETY: the caller's promise, and the rows cover exactly an element's bytes.
     unsafe {
-        let rows = match runs {
-            Runs::One(row) => return copy(row, &all),
-            Runs::Many(rows) => rows,
-        };
+        if let [row] = &runs[..] {
+            return copy(row, &all);
+        }
         let each = (TILE / size.max(extent.unsigned_abs())).max(1);
         for first in (0..count).step_by(each) {
             let (typed, packed) = (layout.at(typed, first as isize) as _, all.packed.add(first * size));
             let mut tile = Elements { typed, packed, count: each.min(count - first), ..all };
-            for row in rows.iter() {
+            for row in runs {
                 copy(row, &tile);
                 tile.packed = tile.packed.add(row.size());
             }

@@ -1,6 +1,7 @@
 //! Reading how a datatype was made, to tell where its bytes lie.
 
 use std::ffi::c_int;
+use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 use tiercoll::Element;
@@ -65,7 +66,7 @@ fn measure_at(handle: Handle, depth: usize, recipes: &mut usize) -> Option<Layou
         recipe.and_then(|recipe| recipe.rows(&layout))
     };
     layout.runs = rows.and_then(|rows| rows.finish(layout.size, layout.offset, layout.reach));
-    layout.compact = layout.runs.as_ref().is_some_and(|runs| matches!(runs.rows(), [row] if row.is_run()));
+    layout.compact = layout.runs.as_ref().is_some_and(|runs| matches!(&runs[..], [row] if row.is_run()));
     Some(layout)
 }
 
@@ -101,7 +102,7 @@ struct Recipe {
     combiner: Combiner,
     has_large_counts: bool,
     numbers: SmallVec<[i64; 8]>,
-    parts: SmallVec<[Layout; 1]>,
+    parts: SmallVec<[Arc<Layout>; 1]>,
 }
 
 impl Recipe {
@@ -127,7 +128,7 @@ impl Recipe {
         let part = |index| {
             // SAFETY: the host wrote that many handles.
             let mut part = unsafe { host.read_handle(to_handles as usize, index) };
-            let layout = known(part).or_else(|| measure_at(part, depth, recipes));
+            let layout = known(part).or_else(|| measure_at(part, depth, recipes).map(Arc::new));
             if layout.as_ref().is_some_and(|layout| !layout.predefined) {
                 // SAFETY: the derived types among the contents are the caller's to free.
                 unsafe { (host.mpi.Type_free)(&mut part) };
@@ -145,7 +146,7 @@ impl Recipe {
 
     /// The map of the type that was made, which is `whole`.
     fn rows(&self, whole: &Layout) -> Option<Rows> {
-        let (numbers, first) = (&self.numbers[..], self.parts.first()?);
+        let (numbers, first) = (&self.numbers[..], &**self.parts.first()?);
         let count = numbers.first().map_or(0, |&count| count as usize);
         let bytes =
             |number: i64, in_bytes| (number as isize).wrapping_mul(if in_bytes { 1 } else { first.extent });
@@ -163,7 +164,7 @@ impl Recipe {
             }
             Combiner::Struct => blocks(
                 (1..=count)
-                    .map(|index| (numbers[count + index] as isize, numbers[index], &self.parts[index - 1])),
+                    .map(|index| (numbers[count + index] as isize, numbers[index], &*self.parts[index - 1])),
             ),
             Combiner::Subarray => self.subarray(first),
             // It lists its elements by rising index, so without gaps only an element's own layout can be at fault.
@@ -195,7 +196,7 @@ fn block(count: i64, part: &Layout) -> Option<Rows> {
     if count == 0 || part.size == 0 {
         return Some(Rows::default());
     }
-    Rows::of(part.runs.as_ref()?.rows()).repeated(count as usize, part.extent)
+    Rows::of(part.runs.as_ref()?).repeated(count as usize, part.extent)
 }
 
 /// The map of blocks that are each a displacement in bytes and a count of some type.
