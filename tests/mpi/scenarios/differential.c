@@ -131,8 +131,8 @@ SCENARIO(random_types) {
         }
         uint8_t *all = allocate(total);
         MPI_Request request;
-        MPI_Iallgatherv(own->memory + own->origin, own->count, own->type, all, sizes, starts, MPI_PACKED, WORLD,
-                        &request);
+        MPI_Iallgatherv(own->memory + own->origin, own->count, own->type, all, sizes, starts, MPI_PACKED,
+                        WORLD, &request);
         MPI_Type_free(&own->type);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
         for (int peer = 0; peer < ranks; peer++) {

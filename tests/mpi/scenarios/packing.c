@@ -1,4 +1,4 @@
-/* Types that look dense by their size and extent, but are not; random types; and packing past 32-bit sizes. */
+/* Types that only look dense; random types; and packing past 32-bit sizes. */
 #include "samples.h"
 
 /* Broadcasts 0, 1, 2, 3 from plain integers into one element of `type`, at the middle of a buffer. */
@@ -44,7 +44,7 @@ static uint8_t *unpacked(const Sample *it, const uint8_t *packed) {
     return memory;
 }
 
-/* Which bytes of the current sample's memory hold data, being zero, and where its elements begin among them. */
+/* The current sample's memory with zeroes for data, and its origin. */
 static const uint8_t *mask;
 static MPI_Aint mask_origin;
 
@@ -63,7 +63,8 @@ static void receive_and_reduce(const Sample *it, MPI_Op op, int seed) {
     else MPI_Bcast(result + it->origin, it->count, it->type, 0, WORLD);
     EXPECT(rank == 0 || !memcmp(result, expected, it->span), "sample %d was unpacked wrongly", seed);
     memset(result, CANARY, it->span);
-    MPI_Allreduce((rank ? other : it->memory) + it->origin, result + it->origin, it->count, it->type, op, WORLD);
+    MPI_Allreduce((rank ? other : it->memory) + it->origin, result + it->origin, it->count, it->type, op,
+                  WORLD);
     EXPECT(!memcmp(result, expected, it->span), "sample %d was reduced wrongly", seed);
     free(expected), free(result), free(other);
 }

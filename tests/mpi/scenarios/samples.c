@@ -26,19 +26,22 @@ static MPI_Datatype draw_array(MPI_Datatype inner, bool distributed) {
     int dimensions = between(1, 5), order = between(0, 1) ? MPI_ORDER_C : MPI_ORDER_FORTRAN, processes = 1;
     int sizes[5], counts[5], starts[5], ways[5], blocks[5], grid[5];
     for (int i = 0; i < dimensions; i++) {
-        sizes[i] = between(2, FEW), counts[i] = between(1, sizes[i]), starts[i] = between(0, sizes[i] - counts[i]);
+        sizes[i] = between(2, FEW), counts[i] = between(1, sizes[i]);
+        starts[i] = between(0, sizes[i] - counts[i]);
         ways[i] = between(0, 1) ? MPI_DISTRIBUTE_BLOCK : MPI_DISTRIBUTE_CYCLIC;
         blocks[i] = MPI_DISTRIBUTE_DFLT_DARG, processes *= grid[i] = between(1, 2);
     }
     if (distributed) {
         int process = between(0, processes - 1);
-        MPI_Type_create_darray(processes, process, dimensions, sizes, ways, blocks, grid, order, inner, &type);
+        MPI_Type_create_darray(processes, process, dimensions, sizes, ways, blocks, grid, order, inner,
+                               &type);
         return type;
     }
 #if MPI_VERSION >= 4
     if (between(0, 1)) {
         MPI_Count wide[3][5];
-        for (int i = 0; i < dimensions; i++) wide[0][i] = sizes[i], wide[1][i] = counts[i], wide[2][i] = starts[i];
+        for (int i = 0; i < dimensions; i++)
+            wide[0][i] = sizes[i], wide[1][i] = counts[i], wide[2][i] = starts[i];
         MPI_Type_create_subarray_c(dimensions, wide[0], wide[1], wide[2], order, inner, &type);
         return type;
     }
@@ -79,7 +82,8 @@ static MPI_Datatype draw_type(int depth) {
 #if MPI_VERSION >= 4
     case 11: MPI_Type_vector_c(count, length, stride, inner, &type); break;
 #endif
-    default: MPI_Type_create_resized(inner, 8 * between(-1, 1), extent + 8 * between(extent <= 8, 3) - 8, &type);
+    default:
+        MPI_Type_create_resized(inner, 8 * between(-1, 1), extent + 8 * between(extent <= 8, 3) - 8, &type);
     }
     MPI_Type_free(&inner);
     return type;
@@ -98,7 +102,8 @@ Sample draw_sample(uint64_t seed) {
             continue;
         }
         MPI_Type_commit(&it.type);
-        it.size = size * it.count, it.span = reach + (it.count - 1) * extent + 2 * GUARD, it.origin = GUARD - lowest;
+        it.size = size * it.count;
+        it.span = reach + (it.count - 1) * extent + 2 * GUARD, it.origin = GUARD - lowest;
         it.memory = allocate(it.span), it.packed = allocate(it.size);
         for (int i = 0; i < it.span; i++) it.memory[i] = mix(seed, i);
         MPI_Pack(it.memory + it.origin, it.count, it.type, it.packed, it.size, &(int){0}, WORLD);

@@ -2,7 +2,7 @@
 #pragma once
 #include "harness.h"
 
-/* `count` elements of `type`, which lie in the `span` bytes of `memory` and whose address is `memory + origin`.
+/* `count` elements of `type`, at the address `memory + origin` and within the `span` bytes of `memory`.
  * `packed` has the `size` bytes that MPI_Pack makes of them. Elements may overlap. */
 typedef struct {
     MPI_Datatype type;
