@@ -150,6 +150,7 @@ fn passed_over(settings: &Settings, shape: &Shape, query: &Query, chosen: &Rule)
             rule.is_about(query.collective) && Selector::new(&as_host, shape).select(query).is_err();
         let why = match rule.limits(shape) {
             _ if !matches || rule.node_stage().is_some() && shape.nodes > 1 => return None,
+            _ if rule.offloads() && settings.sharp.is_none() => "needs the trees of TIERCOLL_SHARP",
             None if shape.nodes == 1 => "does not run on one node with these ranks",
             None => "does not run across nodes laid out like these",
             Some(_) if settings.reproducible => "does not keep the order that TIERCOLL_REPRODUCIBLE asks for",

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use tiercoll::offload::Target;
 use tiercoll::rules::{BUILT_IN, Ranges, Rule, Selector};
 use tiercoll::settings::read_file;
 use tiercoll::text::{counted, table};
@@ -114,10 +115,10 @@ fn overlap(one: &Rule, other: &Rule) -> bool {
 /// What is wrong with `rule` after those `before` it, if anything. `effort` is what may still be spent.
 fn fault(before: &[Rule], rule: &Rule, effort: &mut usize) -> Outcome<Option<String>> {
     let rules = before.iter().chain([rule]).cloned().collect();
-    let (all, alone) = (
-        Settings { rules, ..Settings::default() },
-        Settings { rules: vec![rule.clone()], ..Settings::default() },
-    );
+    // A rule for the trees is judged in a job that has some, and any other in a job that has none.
+    let with =
+        |rules| Settings { rules, sharp: rule.offloads().then_some(Target::Hardware), ..Settings::default() };
+    let (all, alone) = (with(rules), with(vec![rule.clone()]));
     let (queries, mut winners) = (queries(&all.rules), Vec::new());
     let mut spend = |work: usize| {
         *effort = effort

@@ -140,7 +140,7 @@ impl Rule {
     }
 
     /// Whether it gives calls to the aggregation trees.
-    pub(crate) fn offloads(&self) -> bool {
+    pub fn offloads(&self) -> bool {
         self.plan.is_some_and(|plan| plan.algorithm == Algorithm::Sharp)
     }
 

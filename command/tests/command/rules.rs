@@ -28,6 +28,7 @@ fn explain_shows_each_level_with_its_rule_and_source() {
     );
     let in_order = user.run(&settings, &format!("{LARGE} --non-commutative")).output();
     assert_has(&in_order, &["Passed over: allreduce:@ring", "rank order"]);
+    assert_has(&user.run(&[("RULES", "@sharp")], LARGE).output(), &["needs the trees of TIERCOLL_SHARP"]);
     assert_has(
         &user.run(&[("RULES", "bcast:@host")], "explain bcast").output(),
         &["@host", "TIERCOLL_RULES"],
@@ -49,6 +50,7 @@ fn check_finds_the_rules_that_never_decide_a_call() {
         ("bcast:[4]:nodes=8:@host", "never applies"),
         ("barrier:4k-inf:@flat", "never applies"),
         ("cuda:@host#bcast:cuda:@flat", "is shadowed"),
+        ("@sharp#allreduce:@sharp", "is shadowed"),
     ] {
         let said = check(rules);
         assert!(!said.success, "{rules}");
@@ -57,6 +59,7 @@ fn check_finds_the_rules_that_never_decide_a_call() {
     for rules in [
         "bcast:0-1k:@flat#bcast:1026-inf:@host#bcast:@tree",
         "@host#cuda:@flat",
+        "allreduce:@sharp#allreduce:@double_tree",
         "allreduce:@ring#allreduce:@flat",
         "allreduce:@tree#allreduce:@flat",
         "reduce:type=f32:@flat#reduce:op=sum:@tree",
