@@ -11,6 +11,7 @@ use tiercoll_algorithms::Location;
 
 /// The NUMA node or cache of a process that may run in several.
 pub const UNBOUND: u32 = Location::UNKNOWN;
+const CPUS: &str = "/sys/devices/system/cpu";
 
 /// A hash that is equal in all processes of one build.
 pub(crate) fn digest(value: impl Hash) -> u64 {
@@ -19,28 +20,57 @@ pub(crate) fn digest(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
+/// The CPUs that this thread may use.
+pub fn allowed_cpus() -> Vec<usize> {
+    let allowed = sched_getaffinity(None).unwrap_or_default();
+    (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect()
+}
+
+/// Those CPUs, with one thread of every core ahead of any core's second.
+pub fn allowed_cpus_by_core() -> Vec<usize> {
+    let is_second = |&cpu: &usize| {
+        let siblings = Path::new(CPUS).join(format!("cpu{cpu}/topology/thread_siblings_list"));
+        first_listed(&siblings).is_some_and(|first| cpu != first as usize)
+    };
+    let mut cpus = allowed_cpus();
+    cpus.sort_by_cached_key(is_second);
+    cpus
+}
+
+/// The first CPU of a sysfs list such as `4-7,12`.
+fn first_listed(file: &Path) -> Option<u32> {
+    fs::read_to_string(file).ok()?.trim().split([',', '-']).next()?.parse().ok()
+}
+
+/// The name of this host.
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// Where Slurm says that this host is.
+pub fn slurm_address() -> Option<String> {
+    std::env::var("SLURM_TOPOLOGY_ADDR").ok()
+}
+
 /// Finds this process's switch, host, NUMA node and last-level cache. `host_id` overrides the host.
 pub fn locate(host_id: Option<&str>) -> Location {
-    let allowed = sched_getaffinity(None).unwrap_or_default();
-    let cpus: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
-    let (numa, cache) = domains_of(&cpus);
+    let (numa, cache) = domains_of(&allowed_cpus());
     let cache = if hides_caches() { UNBOUND } else { cache };
     // Processes in different process-id namespaces cannot reach each other's memory, so they count as two hosts.
     let system = || {
-        let name = rustix::system::uname().nodename().to_owned();
         digest((
-            name,
+            host_name(),
             fs::read("/proc/sys/kernel/random/boot_id").ok(),
             fs::read_link("/proc/self/ns/pid").ok(),
         ))
     };
-    let address = std::env::var("SLURM_TOPOLOGY_ADDR").unwrap_or_default();
+    let address = slurm_address().unwrap_or_default();
     Location { switch: digest(switch_path(&address)), host: host_id.map_or_else(system, digest), numa, cache }
 }
 
 /// The NUMA node and the last-level cache that hold all of `cpus` on this host.
 pub fn domains_of(cpus: &[usize]) -> (u32, u32) {
-    domains(Path::new("/sys/devices/system/cpu"), cpus)
+    domains(Path::new(CPUS), cpus)
 }
 
 /// Whether this is a virtual machine on an AMD processor. That has several last-level caches, between which the
@@ -68,8 +98,7 @@ fn domains(folder: &Path, cpus: &[usize]) -> (u32, u32) {
     };
     let cache = |cpu: &Path| {
         let last = numbered(&cpu.join("cache"), "index")?;
-        let sharers = fs::read_to_string(cpu.join(format!("cache/index{last}/shared_cpu_list"))).ok()?;
-        sharers.trim().split([',', '-']).next()?.parse().ok()
+        first_listed(&cpu.join(format!("cache/index{last}/shared_cpu_list")))
     };
     let common = |of: &dyn Fn(&Path) -> Option<u32>| {
         let mut each = cpus.iter().map(|cpu| of(&folder.join(format!("cpu{cpu}"))));

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::Serialize;
 use serde_json::json;
 use tiercoll::settings::{self, Scope, Setting};
@@ -37,15 +36,9 @@ struct Facility {
     reason: Option<String>,
 }
 
-/// The CPUs that this process may use.
-pub fn allowed_cpus() -> Vec<usize> {
-    let allowed = sched_getaffinity(None).unwrap_or_default();
-    (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect()
-}
-
 fn groups() -> Vec<Group> {
     let mut groups: BTreeMap<(u32, u32), Vec<usize>> = BTreeMap::new();
-    for cpu in allowed_cpus() {
+    for cpu in topology::allowed_cpus() {
         groups.entry(topology::domains_of(&[cpu])).or_default().push(cpu);
     }
     let group = |((numa, _), cpus)| Group { numa_node: (numa != UNBOUND).then_some(numa), cpus };
@@ -117,9 +110,8 @@ fn show_machine(settings: &Settings, host: &str, switches: Option<&str>) -> Stri
 
 pub fn main(arguments: Arguments) -> Outcome {
     let current = super::settings()?;
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let host = current.host_id.clone().unwrap_or(host);
-    let switches = std::env::var("SLURM_TOPOLOGY_ADDR").ok();
+    let host = current.host_id.clone().unwrap_or_else(topology::host_name);
+    let switches = topology::slurm_address();
     if !arguments.json {
         return print(&if arguments.settings {
             show_settings(&current)

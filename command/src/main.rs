@@ -2,11 +2,13 @@
 
 mod aggregate;
 mod bench;
+mod children;
 mod cliffs;
 mod explain;
 mod info;
 mod linkage;
 mod measure;
+mod plans;
 mod ranks;
 mod rules;
 mod run;
@@ -20,9 +22,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
-use tiercoll::rules::Rule;
+use tiercoll::Settings;
 use tiercoll::text::printable;
-use tiercoll::{Plan, Settings};
 
 /// Hierarchical collectives for MPI and native programs.
 #[derive(Parser)]
@@ -102,14 +103,4 @@ fn write(path: &Path, text: &str) -> Outcome<()> {
 
 fn unwritable(path: &Path, error: std::io::Error) -> String {
     format!("cannot write {}: {error}", printable(&path.to_string_lossy()))
-}
-
-/// Reads an algorithm and its parameters as a rule gives them, such as `flat:segment=8k`.
-fn plan(text: &str) -> Result<Plan, String> {
-    let rules = tiercoll::rules::parse(&format!("@{}", text.trim().trim_start_matches('@')));
-    match rules.map_err(|mistake| mistake.why)?[..] {
-        [Rule { plan: None, .. }] => Err("`host` is not one of tiercoll's algorithms".into()),
-        [ref rule @ Rule { plan: Some(plan), .. }] if rule.to_string() == rule.action() => Ok(plan),
-        _ => Err("give one algorithm and its parameters; conditions belong in TIERCOLL_RULES".into()),
-    }
 }

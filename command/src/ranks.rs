@@ -10,7 +10,7 @@ use tiercoll::text::printable;
 use tiercoll::{Settings, UniqueId};
 
 use crate::Outcome;
-use crate::measure::local::Children;
+use crate::children::Children;
 
 /// What to run.
 #[derive(clap::Args)]

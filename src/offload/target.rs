@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
-use crate::settings::Value;
+use crate::settings::{Value, says_no};
 use crate::text::{Mistake, printable};
 
 /// The most nodes in the list.
@@ -53,7 +53,7 @@ impl Value for Target {
     }
 
     fn is_off(text: &str) -> bool {
-        text.is_empty() || bool::parse(text) == Ok(false)
+        says_no(text)
     }
 }
 

@@ -12,6 +12,7 @@ use std::time::Duration;
 pub use file::{FILE_VERSION, read_file};
 pub(crate) use load::rank_variable;
 pub use load::{launcher_rank, warn_of_unknown_variables};
+pub(crate) use value::says_no;
 pub use value::{Destination, LogFilter, Value};
 
 use crate::bootstrap::UniqueId;

@@ -28,6 +28,11 @@ pub trait Value: Sized {
     }
 }
 
+/// Whether `text` is empty, or a switch that is off.
+pub(crate) fn says_no(text: &str) -> bool {
+    text.is_empty() || bool::parse(text) == Ok(false)
+}
+
 impl<T: Value> Value for Option<T> {
     fn parse(text: &str) -> Result<Self, Mistake> {
         (!T::is_off(text)).then(|| T::parse(text)).transpose()
@@ -150,7 +155,7 @@ impl Value for Destination {
     }
 
     fn is_off(text: &str) -> bool {
-        text.is_empty() || bool::parse(text) == Ok(false)
+        says_no(text)
     }
 }
 
@@ -206,6 +211,6 @@ impl Value for LogFilter {
     }
 
     fn is_off(text: &str) -> bool {
-        Destination::is_off(text)
+        says_no(text)
     }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::{Process, Wait, jobs};
 use crate::shm::Pool;
 use crate::text::{printable, say, time};
+use crate::topology::host_name;
 
 /// Its thread ends when this is stopped or dropped.
 #[derive(Default)]
@@ -55,7 +56,7 @@ fn bark(wait: &Wait) {
     }
     let rank = processes.clone().find(|process| is_me(process)).and_then(|process| process.owner.rank);
     let who = rank.map_or(format!("process {}", std::process::id()), |rank| format!("rank {rank}"));
-    let host = printable(&rustix::system::uname().nodename().to_string_lossy());
+    let host = printable(&host_name());
     let state = job.as_ref().map(ToString::to_string).unwrap_or_default();
     say(format!("watchdog: {who} on {host} has waited {} in {}\n{state}", time(wait.lasted), wait.what())
         .trim_end());

@@ -45,7 +45,7 @@ pub struct Arguments {
     #[arg(long, default_value = "sum", value_parser = operation)]
     op: Op,
     /// Also time these algorithms, such as `tree,flat:segment=8k`
-    #[arg(short, long, value_delimiter = ',', value_parser = super::plan)]
+    #[arg(short, long, value_delimiter = ',', value_parser = super::plans::parse)]
     algorithm: Vec<Plan>,
     /// The time to spend on each figure
     #[arg(long, default_value = "50ms", value_parser = measure::duration)]

@@ -3,57 +3,16 @@
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process::{Child, Command, ExitCode};
+use std::process::Command;
 
-use rustix::process::{Signal, WaitId, WaitIdOptions};
+use rustix::process::Signal;
 use rustix::thread::CpuSet;
+use tiercoll::topology::allowed_cpus_by_core;
 use tiercoll::transport::Channel;
 use tiercoll::{Bootstrap, Reason};
 
 use crate::Outcome;
-use crate::info::allowed_cpus;
-
-/// Ranks that end when this is dropped.
-pub struct Children(Vec<Child>);
-
-impl Children {
-    /// Starts what `command` gives for each of `ranks` ranks.
-    pub fn start(ranks: usize, mut command: impl FnMut(usize) -> io::Result<Command>) -> Outcome<Self> {
-        let mut children = Self(Vec::new());
-        for rank in 0..ranks {
-            let child = command(rank).and_then(|mut it| it.env("TIERCOLL_RANK", rank.to_string()).spawn());
-            children.0.push(child.map_err(|error| format!("cannot start rank {rank}: {error}"))?);
-        }
-        Ok(children)
-    }
-
-    /// Waits until all have ended, or one has failed.
-    pub fn wait(mut self) -> Outcome {
-        let mut ended = vec![false; self.0.len()];
-        while ended.contains(&false) {
-            let any_child =
-                || rustix::process::waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
-            rustix::io::retry_on_intr(any_child)?;
-            for (rank, child) in self.0.iter_mut().enumerate() {
-                match child.try_wait()? {
-                    Some(status) if status.success() => ended[rank] = true,
-                    // It has said why.
-                    Some(status) if status.code() == Some(1) => return Ok(ExitCode::FAILURE),
-                    Some(status) => return Err(format!("rank {rank} ended with {status}").into()),
-                    None => {}
-                }
-            }
-        }
-        Ok(ExitCode::SUCCESS)
-    }
-}
-
-impl Drop for Children {
-    fn drop(&mut self) {
-        self.0.iter_mut().for_each(|child| drop(child.kill()));
-        self.0.iter_mut().for_each(|child| drop(child.wait()));
-    }
-}
+use crate::children::Children;
 
 /// Runs this command again as `ranks` ranks, and ends them all when one fails.
 pub fn launch(ranks: usize) -> Outcome {
@@ -84,23 +43,6 @@ fn relay(sockets: &mut [UnixStream]) -> io::Result<()> {
     sockets.iter_mut().try_for_each(|socket| socket.write_all(&all))
 }
 
-/// The CPUs that may be used, with one thread of every core ahead of any core's second.
-fn cpus_by_core() -> Vec<usize> {
-    let is_second = |cpu: &usize| {
-        let path = format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list");
-        let siblings = std::fs::read_to_string(path).unwrap_or_default();
-        siblings
-            .trim()
-            .split([',', '-'])
-            .next()
-            .and_then(|first| first.parse::<usize>().ok())
-            .is_some_and(|first| *cpu != first)
-    };
-    let mut cpus = allowed_cpus();
-    cpus.sort_by_cached_key(is_second);
-    cpus
-}
-
 /// One local rank's line to the others.
 pub struct Local {
     rank: usize,
@@ -113,7 +55,7 @@ impl Local {
     pub fn enter(rank: usize, ranks: usize) -> io::Result<Self> {
         // Should the parent have ended already, the first allgather fails.
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        let cpus = cpus_by_core();
+        let cpus = allowed_cpus_by_core();
         if let Some(&cpu) = cpus.get(rank).filter(|_| ranks <= cpus.len()) {
             let mut only = CpuSet::new();
             only.set(cpu);

@@ -1,6 +1,6 @@
 //! What `bench` and `tune` share: starting the ranks, and timing checked calls.
 
-pub mod local;
+mod local;
 mod mpi;
 pub mod pattern;
 mod timer;
@@ -16,13 +16,13 @@ use mpi::Mpi;
 use tiercoll::rules::Selector;
 use tiercoll::settings::{Value, launcher_rank};
 use tiercoll::text::{counted, volume};
+use tiercoll::topology::allowed_cpus;
 use tiercoll::transport::{Transport, Transports};
 use tiercoll::{Call, Collective, Context, Element, Op, Query, Reduction, Settings, Span, Team};
 pub use timer::{Contender, Mode, Timing};
 pub use workload::{Case, Workload};
 
 use super::Outcome;
-use super::info::allowed_cpus;
 
 /// The largest buffer of one rank, which also keeps counts within an `int`.
 pub const LARGEST: usize = 1 << 30;

@@ -8,7 +8,7 @@ use tiercoll::rules::{Rule, Selector};
 use tiercoll::{Operation, Plan, Settings};
 
 use super::{Case, Job, Workload, median};
-use crate::Outcome;
+use crate::{Outcome, plans};
 
 /// About how many batches make one timing.
 const BATCHES: f64 = 5.0;
@@ -39,7 +39,7 @@ impl Contender {
         match self {
             Self::Rules => "tiercoll".into(),
             Self::Host => "host".into(),
-            Self::Forced(plan) => Rule { plan: Some(plan), ..Rule::default() }.action(),
+            Self::Forced(plan) => plans::action(plan),
         }
     }
 }

@@ -10,12 +10,12 @@ use indicatif::{ProgressBar, ProgressStyle};
 use tiercoll::rules::Rule;
 use tiercoll::settings::{FILE_VERSION, Value};
 use tiercoll::text::{counted, parse_size, printable};
-use tiercoll::{Algorithm, Collective, Element, Op, Plan};
+use tiercoll::{Collective, Element, Op, Plan};
 use tiercoll_algorithms::{Parameters, Shape};
 use verdict::{Cell, FEWEST_ROUNDS};
 
 use super::measure::{self, Case, Contender, Job, Launch, Mode, Timing};
-use super::{Outcome, check_writable, print, write};
+use super::{Outcome, check_writable, plans, print, write};
 
 /// How every file that this command writes begins.
 const HEADER: &str = "# Written by `tiercoll tune`";
@@ -48,12 +48,7 @@ fn sizes() -> impl Iterator<Item = usize> {
 }
 
 /// The plans worth trying: each algorithm as it is, and `usual` with each parameter changed.
-fn plans(shape: &Shape, case: Case, usual: Plan) -> Vec<Plan> {
-    // Each job measures its own aggregation trees.
-    let plain = Algorithm::ALL
-        .iter()
-        .filter(|&&algorithm| algorithm != Algorithm::Sharp)
-        .map(|&algorithm| Plan { algorithm, parameters: Parameters::default() });
+fn candidates(shape: &Shape, case: Case, usual: Plan) -> Vec<Plan> {
     let was = usual.parameters;
     let radices = [2, 4, 8].into_iter().filter(|&radix| shape.nodes > radix.max(4) as usize / 2);
     let leaders = [1, 2, 4, 8].into_iter().filter(|&leaders| shape.ranks_per_node >= leaders.max(2) as usize);
@@ -69,7 +64,7 @@ fn plans(shape: &Shape, case: Case, usual: Plan) -> Vec<Plan> {
             .extend([was.threshold / 4, was.threshold * 4].map(|threshold| Parameters { threshold, ..was }));
     }
     let varied = changed.into_iter().map(|parameters| Plan { parameters, ..usual });
-    plain.chain(varied).filter(|&plan| plan != usual).collect()
+    plans::plain().chain(varied).filter(|&plan| plan != usual).collect()
 }
 
 impl Arguments {
@@ -86,7 +81,7 @@ impl Arguments {
                 sizes.into_iter().map(|bytes| Case { collective, bytes, element: Element::F64, op: Op::Sum });
             for case in cases.filter(|case| case.extent(shape.ranks) <= LARGEST) {
                 let usual = job.usual(case)?;
-                let others = plans(&shape, case, usual)
+                let others = candidates(&shape, case, usual)
                     .into_iter()
                     .map(Contender::Forced)
                     .chain(job.host().map(|_| Contender::Host));

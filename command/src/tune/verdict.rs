@@ -151,7 +151,8 @@ mod tests {
 
     /// The rules for a built-in `flat` and a candidate `tree` whose true share is `share(bytes)`, under noise.
     fn tuned(collective: Collective, seed: u64, share: impl Fn(usize) -> f64) -> Vec<String> {
-        let [usual, other] = ["flat", "tree"].map(|name| Contender::Forced(crate::plan(name).unwrap()));
+        let [usual, other] =
+            ["flat", "tree"].map(|name| Contender::Forced(crate::plans::parse(name).unwrap()));
         let mut random = fastrand::Rng::with_seed(seed);
         let cell = |power: u32| {
             let case = Case { collective, bytes: 1 << power, element: Element::F64, op: Op::Sum };

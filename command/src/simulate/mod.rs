@@ -1,16 +1,15 @@
 //! `tiercoll simulate`: the real algorithms on a described machine.
 
+mod machine;
+
+use machine::Description;
 use serde::Serialize;
-use tiercoll::rules::{self, Rule, Selector};
-use tiercoll::text::{self, choose, parse_size, printable};
-use tiercoll::{Algorithm, Collective, Plan, Query, Reduction};
-use tiercoll_algorithms::simulator::{Case, Costs, Failure, Level, Machine, check};
-use tiercoll_algorithms::{Location, Parameters};
+use tiercoll::rules::{self, Selector};
+use tiercoll::text::{self, parse_size};
+use tiercoll::{Collective, Plan, Query, Reduction};
+use tiercoll_algorithms::simulator::{Case, Failure, Machine, check};
 
-use super::{Outcome, cliffs};
-
-const MOST_RANKS: usize = 1 << 20;
-const MOST_PER_NODE: i64 = 4096;
+use super::{Outcome, cliffs, plans};
 
 /// What `tiercoll simulate` takes.
 #[derive(clap::Args)]
@@ -25,7 +24,7 @@ pub struct Arguments {
     #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..))]
     element: u32,
     /// What to run in place of the rules' choice, such as `flat:segment=8k`. May be repeated.
-    #[arg(long, short, value_parser = super::plan)]
+    #[arg(long, short, value_parser = plans::parse)]
     algorithm: Vec<Plan>,
     /// Run every algorithm that can serve the call, beside the rules' choice.
     #[arg(long)]
@@ -41,104 +40,6 @@ pub struct Arguments {
     budget: u64,
     #[command(flatten)]
     machine: Description,
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "The machine")]
-struct Description {
-    /// The number of nodes.
-    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
-    nodes: u32,
-    /// The ranks on each node.
-    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=MOST_PER_NODE))]
-    ranks_per_node: u32,
-    /// The ranks that share a last-level cache.
-    #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..))]
-    ranks_per_cache: u32,
-    /// The ranks that share a NUMA node.
-    #[arg(long, default_value_t = 64, value_parser = clap::value_parser!(u32).range(1..))]
-    ranks_per_numa: u32,
-    /// The nodes that share a switch [default: all]
-    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
-    nodes_per_switch: Option<u32>,
-    /// Deal the ranks to the nodes in turn, not in blocks.
-    #[arg(long)]
-    round_robin: bool,
-    /// Change figures of the model, in seconds and bytes a second: `switch.latency=20e-6,reduce=5e9`.
-    #[arg(long, value_delimiter = ',', value_name = "NAME=VALUE")]
-    costs: Vec<String>,
-}
-
-impl Description {
-    fn build(&self) -> Result<Machine, String> {
-        let (nodes, each) = (self.nodes, self.ranks_per_node);
-        if nodes as usize * each as usize > MOST_RANKS {
-            return Err(format!("{nodes} nodes of {each} ranks are more than {MOST_RANKS} ranks"));
-        }
-        let location = |rank: u32| {
-            let (node, member) =
-                if self.round_robin { (rank % nodes, rank / nodes) } else { (rank / each, rank % each) };
-            Location {
-                switch: (node / self.nodes_per_switch.unwrap_or(nodes)).into(),
-                host: node.into(),
-                numa: member / self.ranks_per_numa,
-                cache: member / self.ranks_per_cache,
-            }
-        };
-        let mut machine = Machine::new((0..nodes * each).map(location).collect());
-        for text in &self.costs {
-            set(&mut machine.costs, text).map_err(|why| format!("--costs `{}`: {why}", printable(text)))?;
-        }
-        Ok(machine)
-    }
-}
-
-/// Applies one `NAME=VALUE`.
-fn set(costs: &mut Costs, text: &str) -> Result<(), String> {
-    let (name, value) = text.split_once('=').ok_or("it is not NAME=VALUE")?;
-    let (name, value) = (name.trim(), value.trim());
-    if name.eq_ignore_ascii_case("eager") {
-        return parse_size(value).map(|bytes| costs.eager = bytes);
-    }
-    if name.eq_ignore_ascii_case("stall") {
-        let share = value.parse().ok().filter(|share| (0.0..=1.0).contains(share));
-        return share
-            .map(|share| costs.stall = share)
-            .ok_or("it is a share from 0 to 1, such as 0.25".into());
-    }
-    let Costs { cache, numa, host, switch, cluster, copy, reduce, attach, pin, .. } = costs;
-    let (figure, is_speed) = if let Some((level, figure)) = name.split_once('.') {
-        let levels =
-            [("cache", cache), ("numa", numa), ("host", host), ("switch", switch), ("cluster", cluster)];
-        let Level { latency, overhead, bandwidth, shared } = choose("level", level, levels)?;
-        let times = [("latency", (latency, false)), ("overhead", (overhead, false))];
-        choose(
-            "figure",
-            figure,
-            times.into_iter().chain([("bandwidth", (bandwidth, true)), ("shared", (shared, true))]),
-        )?
-    } else {
-        let figures = [
-            ("copy", (copy, true)),
-            ("reduce", (reduce, true)),
-            ("pin", (pin, true)),
-            ("attach", (attach, false)),
-        ];
-        choose("figure", name, figures)
-            .map_err(|why| why + " (a level's figures go by LEVEL.FIGURE, as in switch.latency)")?
-    };
-    *figure = match value.parse::<f64>() {
-        Ok(speed) if is_speed && speed >= 1.0 => speed,
-        Ok(time) if !is_speed && (0.0..=1e3).contains(&time) => time.abs(),
-        _ if is_speed => return Err("a speed is a plain number of bytes a second, such as 12.5e9".into()),
-        _ => return Err("a time is a plain number of seconds up to 1000, such as 2e-6".into()),
-    };
-    Ok(())
-}
-
-/// The inverse of [`plan`](super::plan).
-fn describe(plan: &Plan) -> String {
-    Rule { plan: Some(*plan), ..Rule::default() }.action().split_off(1)
 }
 
 #[derive(Serialize)]
@@ -214,13 +115,7 @@ impl Arguments {
         let mut plans = self.algorithm.clone();
         if self.compare {
             plans.extend(chosen);
-            plans.extend(
-                // The simulator only stands in for aggregation trees, so their time would mean nothing.
-                Algorithm::ALL
-                    .iter()
-                    .filter(|&&algorithm| algorithm != Algorithm::Sharp)
-                    .map(|&algorithm| Plan { algorithm, parameters: Parameters::default() }),
-            );
+            plans.extend(plans::plain());
         } else if plans.is_empty() {
             plans.push(
                 chosen.map_err(|why| format!("{collective} of {bytes} bytes goes to the host: {why}"))?,
@@ -230,6 +125,7 @@ impl Arguments {
         let (case, mut rows) = (Case { element, ..Case::new(collective, bytes / element) }, Vec::new());
         for (index, plan) in plans.iter().enumerate().filter(|&(index, plan)| !plans[..index].contains(plan))
         {
+            let algorithm = plans::action(*plan).split_off(1);
             let figures = match check(machine, plan, &case) {
                 Ok(outcome) => Some(Figures {
                     simulated_microseconds: outcome.time * 1e6,
@@ -242,9 +138,9 @@ impl Arguments {
                 }),
                 Err(Failure::TooLong(_)) => None,
                 Err(Failure::Unsuitable(_)) if index >= self.algorithm.len() => continue,
-                Err(failure) => return Err(format!("{}, {bytes} bytes: {failure}", describe(plan))),
+                Err(failure) => return Err(format!("{algorithm}, {bytes} bytes: {failure}")),
             };
-            let (algorithm, chosen) = (describe(plan), chosen == Ok(*plan));
+            let chosen = chosen == Ok(*plan);
             rows.push(Row { collective: collective.name(), bytes, algorithm, chosen, figures });
         }
         let time = |row: &Row| row.figures.as_ref().map_or(f64::INFINITY, |it| it.simulated_microseconds);
