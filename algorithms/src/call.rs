@@ -44,6 +44,16 @@ impl Collective {
         matches!(self, Reduce | Allreduce | ReduceScatter | ReduceScatterBlock | Scan | Exscan)
     }
 
+    /// Whether its input has a block for each rank.
+    #[inline]
+    pub const fn distributes(self) -> bool {
+        use Collective::*;
+        matches!(
+            self,
+            Scatter | Scatterv | Alltoall | Alltoallv | Alltoallw | ReduceScatter | ReduceScatterBlock
+        )
+    }
+
     /// Whether its result has a block from each rank.
     #[inline]
     pub const fn collects(self) -> bool {

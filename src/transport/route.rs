@@ -30,11 +30,13 @@ pub(crate) struct Networks {
 
 impl Networks {
     fn open(&self, transport: Transport, settings: &Settings) -> &Opened {
-        let verbs = transport == Transport::Verbs;
-        if verbs { &self.verbs } else { &self.tcp }.get_or_init(|| {
-            let secret = self.secret.get().copied().unwrap_or_else(random);
-            let opened =
-                if verbs { Network::verbs(settings, secret) } else { Network::tcp(settings, secret) };
+        let (network, open): (_, fn(&Settings, Secret) -> _) = match transport {
+            Transport::Tcp => (&self.tcp, Network::tcp),
+            Transport::Verbs => (&self.verbs, Network::verbs),
+            Transport::Host => unreachable!("the host's messages need no network of ours"),
+        };
+        network.get_or_init(|| {
+            let opened = open(settings, self.secret.get().copied().unwrap_or_else(random));
             opened.map(Arc::new).map_err(|refusal| {
                 tracing::info!(%refusal, transport = transport.name(), "cannot open a transport");
                 refusal.obstacle

@@ -24,10 +24,10 @@ SCENARIOS = (
 @pytest.mark.full
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_forced(bed, name):
-    """An algorithm may suit one node or several, so the rule must take effect on one of two layouts."""
+    """An algorithm may suit one node, several, or only two ranks, so the rule must take effect somewhere."""
     # On one rank, Open MPI answers these two without asking any component.
     seen = {"barrier", "bcast"} if name == "alone" else set()
-    for layout in OneHost(5), VirtualNodes("abcab"):
+    for layout in OneHost(5), VirtualNodes("abcab"), OneHost(2), VirtualNodes("ab"):
         report = bed.scenarios(SCENARIOS, layout, env={"TIERCOLL_RULES": f"@{name}", "ROUNDS": "60"}).report
         report.assert_served([])
         seen |= {row.collective for row in report.served if row.algorithm == name}

@@ -55,14 +55,12 @@ impl Part {
             Allgather | Allgatherv | Alltoall | Alltoallv | Alltoallw => (true, true, true),
             Barrier | Allreduce | ReduceScatter | ReduceScatterBlock => (true, true, false),
         };
-        let splits = matches!(collective, Scatter | Scatterv | ReduceScatter | ReduceScatterBlock)
-            || matches!(collective, Alltoall | Alltoallv | Alltoallw);
         let blocks = |side: Blocks, has_two: bool| match has_two {
             true => (side.get(me ^ 1), side.get(me)),
             false => (side.get(0), side.get(0)),
         };
         let ((from, own_from), (to, own_to)) =
-            (blocks(call.send, splits), blocks(call.recv, collective.collects()));
+            (blocks(call.send, collective.distributes()), blocks(call.recv, collective.collects()));
         let reduces = collective.reduces() && collective != Exscan;
         Self { gives, from, takes, reduces, to, keeps, own_from, own_to }
     }

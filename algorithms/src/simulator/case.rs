@@ -43,12 +43,7 @@ impl Case {
 
     /// Whether a rank sends a block a rank, and whether it receives one.
     fn has_blocks(&self) -> (bool, bool) {
-        match self.collective {
-            Alltoall | Alltoallv | Alltoallw => (true, true),
-            Gather | Gatherv | Allgather | Allgatherv => (false, true),
-            Scatter | Scatterv | ReduceScatter | ReduceScatterBlock => (true, false),
-            Barrier | Bcast | Reduce | Allreduce | Scan | Exscan => (false, false),
-        }
+        (self.collective.distributes(), self.collective.collects())
     }
 
     /// Whether every buffer, with its gaps, fits the simulator's addresses on a team of `ranks`.

@@ -33,12 +33,7 @@ impl Case {
 
     /// Whether the send side and the receive side have a block for each rank.
     fn has_blocks(&self) -> (bool, bool) {
-        match self.collective {
-            Barrier | Bcast | Reduce | Allreduce | Scan | Exscan => (false, false),
-            Gather | Gatherv | Allgather | Allgatherv => (false, true),
-            Scatter | Scatterv | ReduceScatter | ReduceScatterBlock => (true, false),
-            Alltoall | Alltoallv | Alltoallw => (true, true),
-        }
+        (self.collective.distributes(), self.collective.collects())
     }
 
     /// The bytes of the largest buffer among `ranks`.
