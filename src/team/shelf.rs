@@ -3,7 +3,6 @@
 use std::sync::{Arc, Mutex};
 
 use super::Team;
-use crate::topology::digest;
 
 /// How many are kept. Each holds a slot, and across nodes perhaps a communicator of the host's.
 const KEPT: usize = 4;
@@ -42,7 +41,8 @@ impl Team {
             (Some(board), None) => board.position().0,
             _ => team.stalls.calls(),
         };
-        digest((team.name, progress)) | 1
+        // The name is odd and random.
+        team.name ^ progress << 1
     }
 
     /// Ends this rank's use of the team, like dropping it. If all its ranks do so after the same calls, and then join

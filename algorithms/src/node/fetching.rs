@@ -27,6 +27,8 @@ pub const INFO: Info = Info {
 const THRESHOLD: usize = 48 << 10;
 /// Past this a block no longer fits the cache, and staging overlaps its misses better.
 const LONGEST: usize = 4 << 20;
+/// Swapping catches up sooner.
+const LONGEST_OF_TWO: usize = 1536 << 10;
 
 /// The members in a set of bits.
 fn members_of(set: u64) -> impl Iterator<Item = usize> {
@@ -36,8 +38,9 @@ fn members_of(set: u64) -> impl Iterator<Item = usize> {
 /// Runs one member's part.
 pub async fn run(board: &impl Board, call: &Call<'_>, parameters: &Parameters) -> Result {
     let threshold = if parameters.threshold == 0 { THRESHOLD } else { parameters.threshold };
-    let long: Range<usize> = threshold.saturating_add(1)..LONGEST + 1;
     let (me, members) = (board.member(), board.members());
+    let longest = if members == 2 { LONGEST_OF_TWO } else { LONGEST };
+    let long: Range<usize> = threshold.saturating_add(1)..longest + 1;
     let is_long = |side: Blocks| long.contains(&side.get(me ^ 1).len());
     if members == 2 && !is_long(call.send) && !is_long(call.recv) {
         return swap::run(board, call, &Parameters::default()).await;
