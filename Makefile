@@ -48,7 +48,7 @@ test: build $(VENV)/pytest
 
 test-full: peers build $(VENV)/pytest $(VENV)/charts
 	@$(APT) quantum-espresso quantum-espresso-data scalapack-mpi-test hpcc valgrind
-	cargo test -p tiercoll-algorithms --test scale -- --nocapture
+	cargo test --workspace --test scale -- --nocapture
 	cargo test --workspace --test reliability
 	$(VENV)/pytest -m full $(PYTEST_FLAGS)
 

@@ -56,9 +56,7 @@ fn logarithmic_algorithms_are_right_on_the_largest_teams() {
     let named = |name| names.as_ref().is_none_or(|names| names.split(',').any(|it| it.trim() == name));
     let calls: Vec<_> = CALLS.iter().copied().filter(|call| named(call.0.info().name)).collect();
     assert!(!calls.is_empty(), "SWEEP names no logarithmic algorithm");
-    for (ranks, each, round_robin) in
-        [(46_656, 36, true), (65_536, 64, false), (46_656, 1, false), (65_536, 1, false)]
-    {
+    let check = |(ranks, each, round_robin)| {
         let machine = machine(ranks, each, round_robin);
         for &(algorithm, radix, collective, count) in &calls {
             // `ordered` makes the same moves on any layout. `circulant` on so many nodes needs too much memory.
@@ -75,7 +73,11 @@ fn logarithmic_algorithms_are_right_on_the_largest_teams() {
             println!("{name}: {rounds} rounds, checked in {:.1?} of CPU time", cpu_time() - start);
             assert!(rounds <= 4 * 16, "{name} takes {rounds} rounds");
         }
-    }
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| check((65_536, 1, false)));
+        [(46_656, 36, true), (65_536, 64, false), (46_656, 1, false)].into_iter().for_each(check);
+    });
     #[cfg(target_os = "linux")]
     {
         println!("peak memory: {} MiB", peak_kib() >> 10);

@@ -1,8 +1,10 @@
 """Compiles the test programs, once for each MPI and state of their sources."""
 
 import hashlib
+import json
 import os
 import subprocess
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -44,3 +46,14 @@ def with_harness(mpi: str, family: Path) -> Path:
 def program(mpi: str, name: str, *flags: str) -> Path:
     """One of the programs that stand alone."""
     return build(mpi, [PROGRAMS / name], *flags)
+
+
+@cache
+def rdma_tests() -> dict[str, str]:
+    """The Rust test programs with the tests that need a device, by name, from one build."""
+    command = "cargo test --release -p tiercoll -p tiercoll-nccl --lib --test rdma --test contract --no-run"
+    flags = ["--features=tiercoll/rdma-tests,tiercoll-nccl/rdma-tests", "--message-format=json"]
+    built = subprocess.check_output([*command.split(), *flags], cwd=ROOT, text=True)
+    messages = [json.loads(line) for line in built.splitlines()]
+    tests = [message for message in messages if message.get("profile", {}).get("test")]
+    return {test["target"]["name"]: test["executable"] for test in tests}

@@ -1,6 +1,5 @@
 """GPU buffers under MPI and the bundle, both on the test doubles, and NCCL's plugin in the RDMA guest."""
 
-import json
 import os
 import re
 import shutil
@@ -68,11 +67,7 @@ def test_nccl_finds_the_plugin_by_both_names_and_it_needs_no_vendor_library():
 
 @pytest.mark.full
 def test_the_plugin_keeps_the_contract_over_rdma():
-    command = "cargo test --release -p tiercoll -p tiercoll-nccl --test contract --no-run"
-    flags = ["--features=tiercoll-nccl/rdma-tests", "--message-format=json"]
-    built = subprocess.check_output([*command.split(), *flags], cwd=build.ROOT, text=True)
-    messages = [json.loads(line) for line in built.splitlines()]
-    (program,) = [it["executable"] for it in messages if it.get("target", {}).get("name") == "contract"]
+    program = build.rdma_tests()["contract"]
     ended = subprocess.run(
         [build.ROOT / "tests/bed/rdma-guest", program, "--test-threads", "1", "--color", "never"],
         env={"LIMIT_S": "600"} | os.environ,

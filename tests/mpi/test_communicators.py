@@ -76,8 +76,9 @@ def test_beside_the_hosts_own_hierarchy(bed, han, ours):
 
 
 def test_with_no_component_to_fall_back_on(bed):
-    """Open MPI then has no collectives, and must be the one to say so."""
+    """Open MPI then has no collectives, and ends the job in order. Its launcher sometimes loses its words."""
     command = [build.scenarios("ompi4"), "placement.reduce_around_2_kib"]
     outcome = bed.run(command, OneHost(2), env={"OMPI_MCA_coll": "tiercoll,self"})
     assert "Signal" not in outcome.stderr
-    assert "MPI_INIT" in outcome.stderr
+    assert outcome.status != 0
+    assert "no other coll component to fall back on" in outcome.stderr

@@ -17,11 +17,7 @@ pytestmark = pytest.mark.full
 
 def rust_tests():
     """The library's unit tests and the job tests, built with those that need a device."""
-    command = "cargo test --release -p tiercoll --features rdma-tests --lib --test rdma --no-run"
-    built = subprocess.check_output([*command.split(), "--message-format=json"], cwd=build.ROOT, text=True)
-    messages = [json.loads(line) for line in built.splitlines()]
-    tests = [message for message in messages if message.get("profile", {}).get("test")]
-    programs = {test["target"]["name"]: test["executable"] for test in tests}
+    programs = build.rdma_tests()
     return programs["tiercoll"], programs["rdma"]
 
 

@@ -12,8 +12,7 @@ mod tuning;
 mod writer;
 
 use std::io;
-use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 
 pub use discovery::discover;
@@ -22,7 +21,6 @@ pub use interfaces::Interface;
 use peer::{Connection, Peer};
 use reader::{End, READ_AHEAD};
 use rustc_hash::FxHashMap;
-use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use smallvec::SmallVec;
 pub use tuning::Tuning;
@@ -42,11 +40,11 @@ const FAVOURITES: usize = 2;
 
 /// The tokens that `poller` has events for, without waiting.
 fn ready(poller: &OwnedFd) -> SmallVec<[(u64, EventFlags); EVENTS]> {
-    let mut events = [MaybeUninit::<epoll::Event>::uninit(); EVENTS];
-    let events = epoll::wait(poller, &mut events, Some(&Timespec::default()));
-    events
-        .map(|(events, _)| events.iter().map(|event| (event.data.u64(), event.flags)).collect())
-        .unwrap_or_default()
+    let mut events = [libc::epoll_event { events: 0, u64: 0 }; EVENTS];
+    // SAFETY: the array has that many elements. The call of rustix leaves an argument unset, which valgrind reports.
+    let count = unsafe { libc::epoll_wait(poller.as_raw_fd(), events.as_mut_ptr(), EVENTS as _, 0) };
+    let events = events.iter().take(count.max(0) as usize);
+    events.map(|event| (event.u64, EventFlags::from_bits_retain(event.events))).collect()
 }
 
 /// All the sockets of one network.
