@@ -116,6 +116,9 @@ impl<const BLOCKS: bool> Executor<'_, BLOCKS> {
     fn poll_members(&self, missing: impl Missing, member: usize, step: Step, mut spins: u32) -> Poll<Result> {
         let polls = &self.board.polls;
         while let Some(late) = missing(self.board, member, step) {
+            if spins == 0 && !BLOCKS {
+                spins = self.board.extra_spins.take();
+            }
             if spins == 0 {
                 polls.set(polls.get() + 1);
                 if polls.get().is_multiple_of(SUSPICION.into())
@@ -296,6 +299,7 @@ impl<const BLOCKS: bool> Board for Executor<'_, BLOCKS> {
             #[inline(always)]
             move || {
                 self.board.heard_from(member);
+                self.board.read_ahead(member, step, len);
                 self.board.bulk.set(self.signature.for_pair(tally).bytes);
                 self.board.expect(member, step).open(len, self.signature.for_pair(tally))
             },

@@ -143,7 +143,7 @@ impl Sum {
 
     pub fn start(self: &Arc<Self>, team: &Team) {
         // SAFETY: the operation owns its buffer, and one thread uses the team.
-        unsafe { team.start(team.plan(&Query::new(&self.call(), &sum())).unwrap(), self.clone()) }
+        unsafe { team.start(team.plan(&Query::new(&self.call(), &sum())).unwrap(), self) }
     }
 
     /// The value that all the words have once it has completed.

@@ -27,6 +27,6 @@ pub use error::{Error, Result};
 pub use offload::{Aggregation, Offload, Piece};
 pub use placement::{Location, Placement, Shape};
 pub use rank::{Board, Link, Memory, Rank, SLOT, Step, UNCOUNTED, WINDOW};
-pub use registry::{Algorithm, Info, Limits, Order, Parameters, Plan, Within};
+pub use registry::{Algorithm, Info, Limits, Order, Parameters, Plan, Within, at_once};
 pub use span::{Blocks, Span};
 pub use tree::{Relatives, Tree};

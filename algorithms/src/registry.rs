@@ -87,21 +87,38 @@ pub struct Plan {
 
 /// The result of a future that never suspends. Out of line, so that each algorithm has a frame of its own size.
 #[inline(never)]
-fn at_once<F: Future<Output = Result>>(start: impl FnOnce() -> F) -> Result {
+pub fn at_once<F: Future>(start: impl FnOnce() -> F) -> F::Output {
     match pin!(start()).poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(result) => result,
         Poll::Pending => unreachable!("a blocking wait was not ready"),
     }
 }
 
-macro_rules! blocking {
-    (node::$module:ident, $($argument:expr),*) => { at_once(move || crate::node::$module::run($($argument),*)) };
-    (network::link_pair, $($argument:expr),*) => { at_once(move || crate::network::link_pair::run($($argument),*)) };
-    ($($staged:tt)*) => { unreachable!("an algorithm whose stages run side by side") };
-}
-
 macro_rules! registry {
-    ($($variant:ident => $($module:ident)::+,)*) => {
+    (sequential { $($sequential:tt)* } staged { $($staged:tt)* }) => {
+        registry!(@all $($sequential)* $($staged)*);
+        registry!(@sequential $($sequential)*);
+    };
+    (@sequential $($variant:ident => $($module:ident)::+,)*) => {
+        impl Plan {
+            /// Whether it waits for one thing at a time, so that each wait may block.
+            #[inline]
+            pub const fn is_sequential(&self) -> bool {
+                matches!(self.algorithm, $(Algorithm::$variant)|*)
+            }
+
+            /// Like [`run`](Self::run), for a [sequential](Self::is_sequential) plan and a rank whose waits block.
+            #[inline]
+            pub fn run_blocking(&self, rank: &impl Rank, call: &Call<'_>) -> Result {
+                let parameters = &self.parameters;
+                match self.algorithm {
+                    $(Algorithm::$variant => at_once(move || crate::$($module)::+::run(rank, call, parameters)),)*
+                    _ => unreachable!("an algorithm whose stages run side by side"),
+                }
+            }
+        }
+    };
+    (@all $($variant:ident => $($module:ident)::+,)*) => {
         /// A registered algorithm.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Algorithm {
@@ -127,51 +144,45 @@ macro_rules! registry {
                     $(Algorithm::$variant => crate::$($module)::+::run(rank, call, &self.parameters).await,)*
                 }
             }
-
-            /// Like [`run`](Self::run), for a rank whose waits are always ready. The plan is one for a single node, or
-            /// `link_pair`: the others wait for several things at once.
-            #[inline]
-            pub fn run_blocking(&self, rank: &impl Rank, call: &Call<'_>) -> Result {
-                let parameters = &self.parameters;
-                match self.algorithm {
-                    $(Algorithm::$variant => blocking!($($module)::+, rank, call, parameters),)*
-                }
-            }
         }
     };
 }
 
 registry! {
-    Alone => node::alone,
-    Flat => node::flat,
-    Packed => node::packed,
-    Pairwise => node::pairwise,
-    Pair => node::pair,
-    Swap => node::swap,
-    Slices => node::slices,
-    Chain => node::chain,
-    Tree => node::tree,
-    NodeRing => node::ring,
-    NodeDoubling => node::doubling,
-    Funnel => node::funnel,
-    Grid => node::grid,
-    SingleCopy => node::single_copy,
-    Fetching => node::fetching,
-    Serial => node::serial,
-    LinkPair => network::link_pair,
-    Dissemination => network::dissemination,
-    RecursiveMultiplying => network::recursive_multiplying,
-    RecursiveSplitting => network::recursive_splitting,
-    RecursiveDoubling => network::recursive_doubling,
-    Knomial => network::knomial,
-    DoubleTree => network::double_tree,
-    ScatterAllgather => network::scatter_allgather,
-    Ring => network::ring,
-    Circulant => network::circulant,
-    Hybrid => network::hybrid,
-    Direct => network::direct,
-    Ordered => network::ordered,
-    GatheredFold => network::gathered_fold,
-    LeftFold => network::left_fold,
-    Sharp => network::sharp,
+    sequential {
+        Alone => node::alone,
+        Flat => node::flat,
+        Packed => node::packed,
+        Pairwise => node::pairwise,
+        Pair => node::pair,
+        Swap => node::swap,
+        Slices => node::slices,
+        Chain => node::chain,
+        Tree => node::tree,
+        NodeRing => node::ring,
+        NodeDoubling => node::doubling,
+        Funnel => node::funnel,
+        Grid => node::grid,
+        SingleCopy => node::single_copy,
+        Fetching => node::fetching,
+        Serial => node::serial,
+        LinkPair => network::link_pair,
+    }
+    staged {
+        Dissemination => network::dissemination,
+        RecursiveMultiplying => network::recursive_multiplying,
+        RecursiveSplitting => network::recursive_splitting,
+        RecursiveDoubling => network::recursive_doubling,
+        Knomial => network::knomial,
+        DoubleTree => network::double_tree,
+        ScatterAllgather => network::scatter_allgather,
+        Ring => network::ring,
+        Circulant => network::circulant,
+        Hybrid => network::hybrid,
+        Direct => network::direct,
+        Ordered => network::ordered,
+        GatheredFold => network::gathered_fold,
+        LeftFold => network::left_fold,
+        Sharp => network::sharp,
+    }
 }

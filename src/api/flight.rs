@@ -130,7 +130,7 @@ impl Flight {
         self.check_idle()?;
         self.task.is_under_way.store(true, Relaxed);
         // SAFETY: the caller's promises; a persistent call is its team's only one.
-        AbortOnPanic::around(|| unsafe { self.member.team.start(&self.plan, self.task.clone()) });
+        AbortOnPanic::around(|| unsafe { self.member.team.start(&self.plan, &self.task) });
         Ok(())
     }
 

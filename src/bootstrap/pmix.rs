@@ -111,7 +111,7 @@ impl Pmix {
         let functions = unsafe { Library::open(Some(&path), RTLD_NOW) }.and_then(Functions::of);
         let functions = functions.map_err(|error| {
             let why = std::error::Error::source(&error).unwrap_or(&error);
-            format!("{why}; TIERCOLL_PMIX_LIBRARY can name the library")
+            format!("{why}; TIERCOLL_PMIX_LIBRARY can name the library, and `tiercoll with-id` needs none")
         })?;
         let mut client = Self { functions, me: Process { namespace: [0; 256], rank: 0 }, ranks: 0 };
         // SAFETY: it fills in the process, and there is no info.

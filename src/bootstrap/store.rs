@@ -3,8 +3,8 @@
 //! It cannot do so sooner: a PMI socket serves one client, and a PMIx server may lose a fence of ranks that left and
 //! came back.
 
+use std::sync::Mutex;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Mutex, Once};
 use std::time::Duration;
 
 use bytemuck::Pod;
@@ -40,14 +40,22 @@ struct Connection {
     process: u32,
     /// The swaps so far, which keep keys apart.
     swaps: usize,
+    has_ended: bool,
 }
 
 static CONNECTION: Mutex<Option<Connection>> = Mutex::new(None);
 
+/// Over PMI, the goodbye comes after all exit handlers. An MPICH with sessions says its own in one of those, and would
+/// die of SIGPIPE on a socket that ours had closed.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static AT_UNLOAD: extern "C" fn() = finalize;
+
 extern "C" fn finalize() {
     // If a call still waits for the launcher, the launcher should see this process fail.
-    if let Ok(Some(connection)) = CONNECTION.try_lock().as_deref_mut()
-        && connection.process == std::process::id()
+    if let Ok(connection) = CONNECTION.try_lock().as_deref_mut()
+        && let Some(connection) = connection.as_mut().filter(|it| it.process == std::process::id())
+        && !std::mem::replace(&mut connection.has_ended, true)
     {
         connection.client.finalize();
     }
@@ -93,10 +101,12 @@ impl Store {
                 Protocol::Pmi1 => Box::new(Pmi1::connect()?),
                 Protocol::Pmi2 => Box::new(Pmi2::connect()?),
             };
-            static REGISTERED: Once = Once::new();
-            // SAFETY: the handler is ours, and the C library runs it before it unloads this library.
-            REGISTERED.call_once(|| _ = unsafe { libc::atexit(finalize) });
-            Ok(connection.insert(Connection { client, process: std::process::id(), swaps: 0 }).client.seat())
+            if protocol == Protocol::Pmix {
+                // SAFETY: the handler is ours, and the C library runs it before it unloads this library or PMIx.
+                unsafe { libc::atexit(finalize) };
+            }
+            let fresh = Connection { client, process: std::process::id(), swaps: 0, has_ended: false };
+            Ok(connection.insert(fresh).client.seat())
         };
         let (rank, ranks) = within(timeout, connect)
             .unwrap_or_else(|| Err("it did not answer within TIERCOLL_JOIN_TIMEOUT".into()))

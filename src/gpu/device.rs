@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Acquire};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
+use cudarc::driver::sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
 use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUresult, CUstream, CUuuid};
 
 use super::driver::Driver;
@@ -19,6 +20,8 @@ const SMALLEST: usize = 64 << 10;
 const HEADER: usize = 256;
 
 static DEVICES: Mutex<Vec<Arc<Device>>> = Mutex::new(Vec::new());
+/// How many streams wait for the progress thread. A driver call that waits for the device would then never return.
+pub static SHUT_GATES: Mutex<usize> = Mutex::new(0);
 
 pub struct Device {
     pub driver: &'static Driver,
@@ -53,6 +56,10 @@ impl Device {
         }
         let (context, uuid) = (context as usize, bytemuck::cast(uuid.bytes));
         if let Some(device) = devices.iter().find(|device| device.context == context) {
+            if key.0 == 0 {
+                // SAFETY: it undoes the retention above, and the program still has memory in the context.
+                unsafe { invoke!(driver, cuDevicePrimaryCtxRelease_v2(handle)) }?;
+            }
             return Ok(device.clone());
         }
         let (streams, blocks) = Default::default();
@@ -72,7 +79,14 @@ impl Device {
     pub fn within<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         // SAFETY: the context lives while a call has buffers in it.
         unsafe { invoke!(self.driver, cuCtxPushCurrent_v2(self.context as _)) }?;
-        let outcome = work();
+        // While a stream is being captured, any other mode forbids allocations and queries, even on other threads.
+        let mut mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the pointer is to a mode.
+        let mut exchange = || unsafe { invoke!(self.driver, cuThreadExchangeStreamCaptureMode(&mut mode)) };
+        let outcome = exchange().and_then(|()| {
+            let outcome = work();
+            exchange().and(outcome)
+        });
         // SAFETY: the pointer is to a handle.
         unsafe { invoke!(self.driver, cuCtxPopCurrent_v2(&mut null_mut())) }.and(outcome)
     }
@@ -100,8 +114,12 @@ impl Device {
         Ok(Pinned { block: found.map_or_else(fresh, Ok)?, device: self.clone() })
     }
 
-    /// Frees the pinned memory that is past the limit. The driver may wait for the device to do so.
+    /// Frees the pinned memory that is past the limit, unless a gate is shut: the driver may wait for the device.
     pub fn trim(&self) {
+        let gates = SHUT_GATES.lock().unwrap();
+        if *gates > 0 {
+            return;
+        }
         loop {
             let mut blocks = self.blocks.lock().unwrap();
             let excess = blocks.iter().map(|block| block.len()).sum::<usize>() > KEPT;

@@ -21,6 +21,8 @@ functions! {
     cuDeviceGet(*mut CUdevice, c_int);
     cuDeviceGetUuid_v2(*mut CUuuid, CUdevice);
     cuDevicePrimaryCtxRetain(*mut CUcontext, CUdevice);
+    cuDevicePrimaryCtxRelease_v2(CUdevice);
+    cuThreadExchangeStreamCaptureMode(*mut sys::CUstreamCaptureMode);
     cuCtxPushCurrent_v2(CUcontext);
     cuCtxPopCurrent_v2(*mut CUcontext);
     cuMemHostAlloc(*mut *mut c_void, usize, c_uint);

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_EQ;
 
-use super::device::{Device, Stream};
+use super::device::{Device, SHUT_GATES, Stream};
 use super::driver::Driver;
 use super::library::invoke;
 use super::mirror::{Mirror, buffers};
@@ -61,6 +61,7 @@ impl Operation for Gated {
     fn complete(&self, result: Result) {
         self.outcome.get_or_init(|| result);
         self.mirror.pinned.word().store(DONE, Release);
+        *SHUT_GATES.lock().unwrap() -= 1;
     }
 }
 
@@ -188,15 +189,16 @@ impl Team {
         // SAFETY: the caller's promises, here and below.
         unsafe {
             let stream = Stream::lent(Device::of(driver, first.address())?, stream);
+            let mut status = 0u32;
+            stream
+                .device
+                .within(|| invoke!(driver, cuStreamIsCapturing(stream.handle(), (&raw mut status).cast())))?;
             let way = if ranks == 1 {
                 copy_alone(&stream, call).map(|()| Way::Copy)?
             } else if let Some(nccl) = self.enqueue_in_nccl(plan, call, reduction, &stream)? {
+                nccl.is_captured.fetch_or(status != 0, Relaxed);
                 Way::Nccl(nccl)
             } else {
-                let mut status = 0u32;
-                stream.device.within(|| {
-                    invoke!(driver, cuStreamIsCapturing(stream.handle(), (&raw mut status).cast()))
-                })?;
                 if status != 0 {
                     return Err(refuse(
                         "the stream is being captured, and only NCCL's calls can be replayed",
@@ -271,7 +273,8 @@ impl Team {
             write(LOADED)?;
             // From here the host's part always runs, so the stream is never left waiting.
             team.gpu.as_ref().map(|gpu| gpu.gated.fetch_add(1, Release));
-            self.start(plan, gated.clone());
+            *SHUT_GATES.lock().unwrap() += 1;
+            self.start(plan, &gated);
             device.within(|| invoke!(device.driver, cuStreamWaitValue32_v2(handle, address, DONE, equal)))?;
             gated.mirror.store(stream)?;
             write(0)?;

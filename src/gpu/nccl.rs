@@ -3,7 +3,7 @@
 use std::ffi::{CStr, OsString, c_char, c_int, c_void};
 use std::path::PathBuf;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use cudarc::nccl::sys::ncclDataType_t::*;
@@ -135,6 +135,8 @@ pub struct Communicator {
     ranks: usize,
     /// 0 once it has been aborted.
     handle: Mutex<usize>,
+    /// Whether a CUDA graph may hold one of its calls. NCCL frees it only once all such graphs are gone.
+    pub is_captured: AtomicBool,
 }
 
 impl Communicator {
@@ -156,7 +158,13 @@ impl Communicator {
         let start = || unsafe { invoke!(nccl, ncclCommInitRank(&mut handle, ranks as _, id, rank as _)) };
         device.within(start)?;
         COMMUNICATORS.fetch_add(1, Relaxed);
-        Ok(Self { nccl, device: device.clone(), ranks, handle: Mutex::new(handle as usize) })
+        Ok(Self {
+            nccl,
+            device: device.clone(),
+            ranks,
+            handle: Mutex::new(handle as usize),
+            is_captured: false.into(),
+        })
     }
 
     fn with(&self, work: impl FnOnce(ncclComm_t) -> Result) -> Result {
@@ -182,7 +190,12 @@ impl Communicator {
             let outcome = calls
                 .into_iter()
                 .try_for_each(|call| self.one(handle, &call, typing, stream.handle().cast()));
-            outcome.and(invoke!(self.nccl, ncclGroupEnd()))
+            let mut code = (self.nccl.ncclGroupEnd)();
+            // Under `NCCL_COMM_BLOCKING=0`, a thread of NCCL's puts the work on the stream.
+            while code == ncclResult_t::ncclInProgress as u32 {
+                invoke!(self.nccl, ncclCommGetAsyncError(handle, (&raw mut code).cast()))?;
+            }
+            outcome.and(self.nccl.check("ncclGroupEnd", code))
         })
     }
 
@@ -232,9 +245,13 @@ impl Communicator {
         let handle = std::mem::take(&mut *self.handle.lock().unwrap());
         if handle != 0 {
             COMMUNICATORS.fetch_sub(1, Relaxed);
-            if self.device.is_alive() {
-                // SAFETY: the handle was alive, and is never used again.
-                let _ = self.device.within(|| unsafe { invoke!(self.nccl, ncclCommAbort(handle as _)) });
+            let (nccl, device) = (self.nccl, self.device.clone());
+            // SAFETY: the handle was alive, and is never used again.
+            let end = move || drop(device.within(|| unsafe { invoke!(nccl, ncclCommAbort(handle as _)) }));
+            match (self.device.is_alive(), self.is_captured.load(Relaxed)) {
+                (false, _) => {}
+                (true, false) => end(),
+                (true, true) => drop(std::thread::Builder::new().name("tiercoll-abort".into()).spawn(end)),
             }
         }
     }
@@ -242,6 +259,9 @@ impl Communicator {
 
 impl Drop for Communicator {
     fn drop(&mut self) {
-        self.abort();
+        // One that a graph may still launch stays, and goes on counting against the limit.
+        if !*self.is_captured.get_mut() {
+            self.abort();
+        }
     }
 }

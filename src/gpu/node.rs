@@ -26,10 +26,11 @@ use crate::{Call, Reason, Reduction, Result, Span};
 const SUSPICION: u32 = 64;
 
 /// Why a team does without NCCL, by the number that a rank sends; 0 is none.
-const OBSTACLES: [Reason; 3] = [
+const OBSTACLES: [Reason; 4] = [
     "a rank found no NCCL library of version 2.10 or later; NCCL_PATH can name one",
     "a rank already has as many NCCL communicators as it may",
     "NCCL could not be started on a rank",
+    "NCCL_COMM_ID is set, which would give all communicators one address",
 ];
 
 /// What a rank says of its device.
@@ -49,7 +50,7 @@ impl Work<'_> {
         let (from, to) = (&raw const mine as usize, all.as_mut_ptr() as usize);
         let [from, to] = [from, to].map(|address| Span::new(address, size_of::<T>()));
         let (call, none) = (Call::new(Allgather, 0, 1, from, to), Reduction::None);
-        self.team.execute_uncounted(self.team.without_trees(&call, &none), &call, none).await.map(|()| all)
+        self.team.execute_uncounted(self.team.fallback_plan(&call, &none), &call, none).await.map(|()| all)
     }
 
     /// The team's communicator, or the agreed reason for none. All ranks are in a blocking call.
@@ -62,6 +63,7 @@ impl Work<'_> {
         let id = match Nccl::find() {
             None => Err(1),
             Some(_) if !Communicator::has_room() => Err(2),
+            Some(_) if std::env::var_os("NCCL_COMM_ID").is_some() => Err(4),
             Some(nccl) if member == 0 => device.within(|| nccl.unique_id()).map_err(|_| 3),
             Some(_) => Ok([0; 128]),
         };

@@ -194,7 +194,7 @@ async fn measure(team: &State) -> Result<Option<[u64; 4]>> {
     if team.groups.lanes() == 0 {
         return Ok(None);
     }
-    let (own_small, own_large) = (team.without_trees(&small, &sum), team.without_trees(&large, &sum));
+    let (own_small, own_large) = (team.fallback_plan(&small, &sum), team.fallback_plan(&large, &sum));
     // This makes the connections that the algorithm for large calls needs.
     time(own_large, &call(Measurement::LARGE / 32), 1).await?;
     let mut times = [u64::MAX; 4];

@@ -54,6 +54,9 @@ pub struct SharedBoard {
     to_warm: Cell<Option<(usize, usize, usize)>>,
     /// How often the current wait has been polled in vain, and when it last found each member alive.
     pub polls: Cell<u64>,
+    /// How often the next poll in vain looks again. A program that waits for a call as soon as it has started it
+    /// then sees the post at once, not after another turn of its host's progress engine.
+    pub extra_spins: Cell<u32>,
     pub(super) pulses: Box<[Cell<Option<Instant>>]>,
 }
 
@@ -91,6 +94,7 @@ impl SharedBoard {
             to_warm: None.into(),
             bulk: 0.into(),
             polls: 0.into(),
+            extra_spins: 0.into(),
             pulses: vec![None.into(); ledger.members.len()].into(),
             shift: ledger.members[me].count(Step(0)),
             base: pool.segment.mapping.base,
@@ -268,6 +272,16 @@ impl SharedBoard {
     pub fn heard_from(&self, member: usize) {
         if self.known[member].get().precedes(self.start.get()) {
             self.known[member].set(self.start.get());
+        }
+    }
+
+    /// Asks for the flag after `step` of a `member` that did not wait for this rank, and may be calls ahead of it.
+    #[inline]
+    pub fn read_ahead(&self, member: usize, step: Step, len: usize) {
+        if self.cells[cell_of(step)].get().0 != step {
+            let next = self.expect(member, step + 1).cell.inline.get() as usize;
+            prefetch::for_reading(next);
+            prefetch::for_reading(next + len.clamp(1, INLINE) - 1);
         }
     }
 

@@ -2,8 +2,9 @@
 
 use smallvec::SmallVec;
 use tiercoll_algorithms::Collective::*;
+use tiercoll_algorithms::node::OneWay;
 use tiercoll_algorithms::{
-    Algorithm, Blocks, Call, Error, Memory, Plan, Result, Signature, Span, hierarchy, node,
+    Algorithm, Blocks, Call, Error, Memory, Plan, Result, Signature, Span, at_once, hierarchy, node,
 };
 
 use super::State;
@@ -20,30 +21,40 @@ impl State {
     #[inline(always)]
     pub(super) fn execute_plain(&self, plan: &Plan, call: &Call, reduction: &Reduction) -> Result<bool> {
         let Some(board) = &self.board else { return Ok(false) };
-        if !self.is_plain.get() || !self.queue.is_empty() || overlaps(call) {
+        let is_plain = self.is_plain.get() && self.queue.is_empty() && plan.is_sequential();
+        if !is_plain || overlaps(board, plan, call) || self.gpu.as_ref().is_some_and(|gpu| !gpu.is_dormant())
+        {
             return Ok(false);
         }
-        let is_staged = self.channel.is_some() && plan.algorithm != Algorithm::LinkPair;
-        if is_staged || self.gpu.as_ref().is_some_and(|gpu| !gpu.is_dormant()) {
+        // One comparison takes a small call past both special sizes.
+        let is_small = (1..SHARE).contains(&call.bytes);
+        if !is_small && is_void(call) {
             return Ok(false);
-        }
-        // One comparison takes a small call past both.
-        if !(1..SHARE).contains(&call.bytes) {
-            if is_void(call) {
-                return Ok(false);
-            } else if call.bytes != 0
-                && let Some(outcome) = self.try_mapped_blocking(board, plan, call, reduction)
-            {
-                return self.conclude(board, plan, call, outcome);
-            }
         }
         let signature = Signature::new(call, reduction.code());
         if self.channel.is_some() {
             self.stalls.enter(signature);
         }
         board.enter(signature);
-        let executor = Executor::<true> { team: self, board, reduction, signature, spins: 0 };
-        self.conclude(board, plan, call, plan.run_blocking(&executor, call))
+        let executor = &Executor::<true> { team: self, board, reduction, signature, spins: 0 };
+        if !is_small && self.suits_mapping(call) {
+            match at_once(move || self.try_mapped(executor, plan, call)) {
+                Ok(false) => {}
+                ended => return self.conclude(board, plan, call, ended.map(drop)),
+            }
+        }
+        self.conclude(board, plan, call, plan.run_blocking(executor, call))
+    }
+
+    /// Whether `call` is known to need no wait, if no other is under way.
+    #[inline]
+    pub(super) fn is_ready_for(&self, plan: &Plan, call: &Call) -> bool {
+        let Some(board) = self.board.as_ref().filter(|_| call.bytes < SHARE) else { return false };
+        match plan.only_step(call, board.me) {
+            Some(OneWay::Posts) => board.laggard(board.position()).is_none(),
+            Some(OneWay::Reads) => board.expect(board.me ^ 1, board.position()).has_arrived(),
+            None => false,
+        }
     }
 
     /// Ends one try at `call`. False if it must be tried again, with another algorithm.
@@ -86,21 +97,23 @@ impl State {
         if self.refused.get() & 1 << plan.algorithm as u8 != 0
             && !(plan.algorithm == Algorithm::Sharp && self.ask_trees(&executor, plan, call).await?)
         {
-            plan = self.without_trees(call, &reduction);
+            plan = self.fallback_plan(call, &reduction);
         }
-        let mut copies = SmallVec::new();
-        let apart;
-        let working = if overlaps(call) {
-            apart = self.separate(&executor, call, &mut copies).map_err(|error| self.fail(error))?;
-            &apart
-        } else {
-            call
-        };
         self.stalls.enter(signature);
         loop {
+            let mut copies = SmallVec::new();
+            let apart;
+            let working = if overlaps(board, plan, call) {
+                apart = self.separate(&executor, call, &mut copies).map_err(|error| self.fail(error))?;
+                &apart
+            } else {
+                call
+            };
             board.enter(signature);
-            let mapped =
-                if call.bytes < SHARE { Ok(false) } else { self.try_mapped(&executor, plan, working).await };
+            let mapped = match call.bytes >= SHARE && self.suits_mapping(call) {
+                true => self.try_mapped(&executor, plan, working).await,
+                false => Ok(false),
+            };
             let outcome = match mapped {
                 Ok(false) => plan.run(&executor, working).await,
                 ended => ended.map(drop),
@@ -111,7 +124,7 @@ impl State {
             if self.conclude(board, plan, call, outcome)? {
                 return Ok(());
             }
-            plan = self.without_trees(call, &reduction);
+            plan = self.fallback_plan(call, &reduction);
         }
     }
 
@@ -186,7 +199,8 @@ impl State {
                 Call { send: Blocks::Even(all.part(0, first.len())), ..*call }
             }
             (_, Blocks::Listed(blocks)) => {
-                *copies = blocks.iter().map(|&block| saved(block)).collect::<Result<_>>()?;
+                let unless_own = |(to, &block)| if to == self.roster.rank { Ok(block) } else { saved(block) };
+                *copies = blocks.iter().enumerate().map(unless_own).collect::<Result<_>>()?;
                 Call { send: Blocks::Listed(copies), ..*call }
             }
         })
@@ -208,7 +222,7 @@ impl State {
     }
 
     /// The first plan for `call` that needs no aggregation tree, and nothing that has been refused.
-    pub(crate) fn without_trees(&self, call: &Call, reduction: &Reduction) -> &Plan {
+    pub(crate) fn fallback_plan(&self, call: &Call, reduction: &Reduction) -> &Plan {
         self.roster.selector.substitute(&Query::new(call, reduction), self.refused.get())
     }
 
@@ -255,16 +269,17 @@ pub(super) fn is_void(call: &Call) -> bool {
     call.bytes == 0 && call.collective != Barrier && call.collective.has_size()
 }
 
-/// Whether the call is in place in a way that algorithms do not handle themselves.
+/// Whether the call is in place in a way that `plan` does not handle itself.
 #[inline]
-fn overlaps(call: &Call) -> bool {
-    match (call.collective, &call.send, &call.recv) {
+fn overlaps(board: &SharedBoard, plan: &Plan, call: &Call) -> bool {
+    let is_in_place = match (call.collective, &call.send, &call.recv) {
         _ if call.collective < Alltoall => false,
-        (ReduceScatter | ReduceScatterBlock, ..) => call.output().address() == call.input().address(),
+        (ReduceScatter | ReduceScatterBlock, ..) => return call.output().address() == call.input().address(),
         (Alltoall | Alltoallv | Alltoallw, Blocks::Even(send), Blocks::Even(recv)) => send == recv,
         (Alltoall | Alltoallv | Alltoallw, Blocks::Listed(send), Blocks::Listed(recv)) => send == recv,
         _ => false,
-    }
+    };
+    is_in_place && !plan.exchanges_in_place(call, board.me, board.members())
 }
 
 /// A signature in words.

@@ -1,15 +1,11 @@
 //! Offers a large call to [`mapped`], which takes it if the buffers of all ranks are symmetric.
 
-use std::pin::pin;
-use std::task::{self, Poll, Waker};
-
 use tiercoll_algorithms::Collective::*;
 use tiercoll_algorithms::node::mapped;
-use tiercoll_algorithms::{Call, Order, Plan, Result, Signature};
+use tiercoll_algorithms::{Call, Order, Plan, Result};
 
 use super::State;
 use crate::executor::Executor;
-use crate::shm::SharedBoard;
 use crate::symmetric::Views;
 use crate::{Element, Reduction};
 
@@ -26,7 +22,7 @@ fn is_exact(reduction: &Reduction) -> bool {
 
 impl State {
     /// Whether calls like this one are offered. It depends on nothing that differs between ranks.
-    fn suits_mapping(&self, call: &Call) -> bool {
+    pub(super) fn suits_mapping(&self, call: &Call) -> bool {
         let shape = &self.roster.shape;
         let sharers = if matches!(call.collective, Bcast | Reduce | Allreduce) { shape.ranks } else { 1 };
         self.context.host.is_none()
@@ -41,7 +37,7 @@ impl State {
         (self.was_mapped.get() && self.suits_mapping(call)).then_some(mapped::NAME)
     }
 
-    /// Starts a call that has been entered. False if it is left to `plan`, whose bits it would have given.
+    /// Starts a call that suits mapping and has been entered. False if it is left to `plan`, whose bits it would have given.
     #[inline]
     pub(super) async fn try_mapped<const BLOCKS: bool>(
         &self,
@@ -52,32 +48,9 @@ impl State {
         let is_left_fold = || {
             (plan.algorithm.info().limits)(&self.roster.shape).is_some_and(|it| it.order == Order::LeftFold)
         };
-        let is_done = self.suits_mapping(call)
-            && (!call.collective.reduces() || is_left_fold() || is_exact(executor.reduction))
+        let is_done = (!call.collective.reduces() || is_left_fold() || is_exact(executor.reduction))
             && mapped::run(executor, &Views::new(&self.context.symmetric, executor.board), call).await?;
         self.was_mapped.set(is_done);
         Ok(is_done)
-    }
-
-    /// Enters a blocking call and starts it so. `None` if it is left to `plan`.
-    #[inline(never)]
-    pub(super) fn try_mapped_blocking(
-        &self,
-        board: &SharedBoard,
-        plan: &Plan,
-        call: &Call,
-        reduction: &Reduction,
-    ) -> Option<Result> {
-        if self.context.host.is_some() {
-            return None;
-        }
-        let signature = Signature::new(call, reduction.code());
-        board.enter(signature);
-        let executor = Executor::<true> { team: self, board, reduction, signature, spins: 0 };
-        match pin!(self.try_mapped(&executor, plan, call)).poll(&mut task::Context::from_waker(Waker::noop()))
-        {
-            Poll::Ready(outcome) => outcome.map(|is_done| is_done.then_some(())).transpose(),
-            Poll::Pending => unreachable!("a wait of a blocking board was not ready"),
-        }
     }
 }

@@ -14,8 +14,9 @@ mod timing;
 mod uncounted;
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{self, Waker};
 
 pub(crate) use accord::Accord;
 pub use join::Bootstrap;
@@ -68,6 +69,15 @@ pub(crate) struct State {
 unsafe impl Send for State {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for State {}
+
+impl State {
+    /// Runs `task` to its end, in the one wait loop.
+    #[inline]
+    pub(crate) fn wait<T>(&self, task: impl Future<Output = T>) -> T {
+        let mut task = pin!(task);
+        self.context.wait_until(|| task.as_mut().poll(&mut task::Context::from_waker(Waker::noop())))
+    }
+}
 
 /// A group of ranks that make the same calls in the same order.
 ///
@@ -132,9 +142,7 @@ impl Team {
     #[inline(never)]
     unsafe fn run_any(&self, plan: &Plan, call: &Call, &reduction: &Reduction) -> Result {
         let (team, context) = (&*self.0, &*self.0.context);
-        if !team.queue.is_empty() {
-            context.wait_until(|| if team.queue.is_empty() { Poll::Ready(()) } else { Poll::Pending });
-        }
+        self.drain();
         if team.roster.settings.report_times {
             // SAFETY: the caller's promise.
             return unsafe { self.run_timed(plan, call, reduction) };

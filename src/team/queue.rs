@@ -109,7 +109,20 @@ impl Team {
     ///
     /// # Safety
     /// As for [`run`](Self::run), and the call's memory stays valid until the operation has completed.
-    pub unsafe fn start(&self, plan: &Plan, operation: Arc<dyn Operation>) {
+    #[inline]
+    pub unsafe fn start(&self, plan: &Plan, operation: &Arc<impl Operation + 'static>) {
+        let (team, call) = (&*self.0, operation.call());
+        // Taking the queue's turn would cost such a call more than its work.
+        if team.queue.is_empty() && operation.gate().is_none() && team.is_ready_for(plan, &call) {
+            match team.execute_ready(plan, &call, &operation.reduction()) {
+                Ok(false) => {}
+                ended => return operation.complete(ended.map(drop)),
+            }
+        }
+        self.enqueue_job(plan, operation.clone());
+    }
+
+    fn enqueue_job(&self, plan: &Plan, operation: Arc<dyn Operation>) {
         let queue = &self.0.queue;
         let has_turn = if queue.pending.compare_exchange(0, 1, Acquire, Relaxed).is_ok() {
             queue.current.replace(Some((*plan, operation)));
@@ -119,7 +132,8 @@ impl Team {
             queue.pending.fetch_add(1, AcqRel) == 0
         };
         if has_turn && self.0.advance(true) {
-            let requests = &self.0.context.requests;
+            let Context { requests, crowding, .. } = &*self.0.context;
+            self.0.board.as_ref().inspect(|board| board.extra_spins.set(crowding.spins() / 2));
             requests.enlist(self.0.clone());
             if let Some(thread) = requests.thread.get() {
                 thread.unpark();
@@ -139,14 +153,21 @@ impl State {
         self.queue.pending.load(Acquire)
     }
 
+    #[inline(never)]
+    fn execute_ready(&self, plan: &Plan, call: &Call, reduction: &Reduction) -> Result<bool> {
+        self.execute_plain(plan, call, reduction)
+    }
+
     async fn work(&self) {
         loop {
-            let (plan, operation) = self.queue.current.borrow().clone().expect("polled only with a job");
+            // SAFETY: a job is taken out only after its outcome is set or this future is dropped. Until then,
+            // `advance` only reads it.
+            let job = unsafe { &*self.queue.current.as_ptr() };
+            let (plan, operation) = job.as_ref().expect("polled only with a job");
             let outcome = match operation.gate() {
-                None => self.execute(&plan, &operation.call(), operation.reduction(), 0).await,
-                Some(gate) => Box::pin(crate::gpu::run_gated(self, &plan, &*operation, gate)).await,
+                None => self.execute(plan, &operation.call(), operation.reduction(), 0).await,
+                Some(gate) => Box::pin(crate::gpu::run_gated(self, plan, &**operation, gate)).await,
             };
-            drop(operation);
             self.queue.outcome.set(Some(outcome));
             let mut paused = false;
             poll_fn(|_| if std::mem::replace(&mut paused, true) { Poll::Ready(()) } else { Poll::Pending })
@@ -171,13 +192,14 @@ impl State {
     fn advance(&self, may_call_host: bool) -> bool {
         let queue = &self.queue;
         loop {
-            let next = || queue.waiting.lock().unwrap().pop_front().expect("a pending job is waiting");
-            let mut current = queue.current.borrow_mut();
-            let (_, operation) = current.get_or_insert_with(next);
-            if !may_call_host && (self.transport.1 || matches!(operation.reduction(), Reduction::Custom(_))) {
+            if queue.current.borrow().is_none() {
+                queue.current.replace(queue.waiting.lock().unwrap().pop_front());
+            }
+            let is_custom = |job: &Job| matches!(job.1.reduction(), Reduction::Custom(_));
+            if !may_call_host && (self.transport.1 || queue.current.borrow().as_ref().is_some_and(is_custom))
+            {
                 return true;
             }
-            drop(current);
 
             // SAFETY: the team is in an `Arc`, so it does not move, and it owns the worker. It is dropped only
             // between jobs, when the worker holds nothing but this reference and does not use it in its own drop.

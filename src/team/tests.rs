@@ -110,7 +110,7 @@ fn every_node_algorithm_gives_right_results() {
                     let plan = team.plan(&Query::sized(collective, 8, 1, &Reduction::None)).unwrap();
                     assert_eq!(plan.algorithm.info().name, algorithm.name);
                     for (count, in_place) in
-                        [(0, false), (1, true), (14, false), (129, true), (largest, false)]
+                        [(0, false), (1, true), (14, false), (129, true), (largest, false), (largest, true)]
                     {
                         check(&team, collective, count, in_place, &mut buffers);
                     }

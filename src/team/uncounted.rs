@@ -1,7 +1,6 @@
 //! Calls that the engine makes for itself, before or within a team's current call. The report does not count them.
 
-use std::pin::{Pin, pin};
-use std::task::{self, Waker};
+use std::pin::Pin;
 
 use bytemuck::Pod;
 use tiercoll_algorithms::{Call, Collective, Plan, Result, Span};
@@ -18,7 +17,7 @@ impl Team {
             [mine.as_ptr() as usize, all.as_mut_ptr() as usize].map(|at| Span::new(at, mine.len()));
         let (team, call) = (self.state(), Call::new(Collective::Allgather, 0, 1, send, first));
         self.drain();
-        team.wait(team.execute_uncounted(team.without_trees(&call, &Reduction::None), &call, Reduction::None))
+        team.wait(team.execute_uncounted(team.fallback_plan(&call, &Reduction::None), &call, Reduction::None))
     }
 
     /// Every rank's `mine`, by [`allgather_uncounted`](Self::allgather_uncounted).
@@ -29,13 +28,6 @@ impl Team {
 }
 
 impl State {
-    /// Runs `task` to its end, in the one wait loop.
-    #[inline]
-    pub(crate) fn wait<T>(&self, task: impl Future<Output = T>) -> T {
-        let mut task = pin!(task);
-        self.context.wait_until(|| task.as_mut().poll(&mut task::Context::from_waker(Waker::noop())))
-    }
-
     /// Runs `call`, which must be on valid main memory. It takes back all scratch memory.
     pub(crate) fn execute_uncounted<'a>(
         &'a self,
@@ -58,6 +50,6 @@ impl State {
         let call = Call::new(Collective::Allreduce, 0, size_of::<u64>(), span, span);
         let reduction =
             Reduction::predefined(Element::U64, op).expect("the operation is defined on integers");
-        self.execute_uncounted(self.without_trees(&call, &reduction), &call, reduction).await
+        self.execute_uncounted(self.fallback_plan(&call, &reduction), &call, reduction).await
     }
 }

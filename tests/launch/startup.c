@@ -44,6 +44,12 @@ int main(int count, char **steps) {
         } else if (!strcmp(steps[step], "MPI_Finalize")) {
             MPI_Barrier(world);
             MPI_Finalize();
+#if MPI_VERSION >= 4
+        } else if (!strcmp(steps[step], "session")) {
+            MPI_Session session;
+            MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+            MPI_Session_finalize(&session);
+#endif
         } else if (!strcmp(steps[step], "lag")) {
             usleep(tiercoll_team_rank(team) == 1 ? 200000 : 0);
         } else if (!strcmp(steps[step], "fork")) {

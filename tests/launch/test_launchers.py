@@ -141,6 +141,11 @@ def test_before_mpi_has_started(bed: Bed, mpi: str) -> None:
     assert_steps(bed, mpi, "init lag MPI_Init init free MPI_Finalize", OneHost(2), 2)
 
 
+@each_mpi("mpich5")
+def test_after_a_session_whose_mpi_says_goodbye_only_at_exit(bed: Bed, mpi: str) -> None:
+    assert_steps(bed, mpi, "session init free", OneHost(2), 2)
+
+
 def test_our_launcher_serves_one_job_after_another(bed: Bed) -> None:
     script = '"$0" init free init && "$0" init'
     outcome = directly(bed, [build.TIERCOLL, "run", "-n", "3", "sh", "-c", script, startup("ompi4")])

@@ -19,7 +19,7 @@ use crate::{Blocks, Board, Call, Info, Order, Parameters, Result, Span};
 /// See [`Info`].
 pub const INFO: Info = Info {
     name: "fetching",
-    summary: "Like `pairwise`, with cross-memory attach for blocks above the threshold, up to 4 MiB.",
+    summary: "Like `pairwise`, with cross-memory attach for blocks above the threshold and up to the segment.",
     collectives: &[Alltoallv, Alltoallw],
     limits: |shape| on_one_node(shape, Order::LeftFold, 1).filter(|_| shape.single_copy && shape.ranks <= 64),
 };
@@ -27,22 +27,30 @@ pub const INFO: Info = Info {
 const THRESHOLD: usize = 48 << 10;
 /// Past this a block no longer fits the cache, and staging overlaps its misses better.
 const LONGEST: usize = 4 << 20;
-/// Swapping catches up sooner.
-const LONGEST_OF_TWO: usize = 1536 << 10;
 
 /// The members in a set of bits.
 fn members_of(set: u64) -> impl Iterator<Item = usize> {
     (0..64 - set.leading_zeros() as usize).filter(move |member| set >> member & 1 == 1)
 }
 
+/// The lengths of the blocks that are fetched.
+#[inline]
+fn long(&Parameters { threshold, segment, .. }: &Parameters) -> Range<usize> {
+    let or = |given: usize, usual: usize| if given == 0 { usual } else { given }.saturating_add(1);
+    or(threshold, THRESHOLD)..or(segment, LONGEST)
+}
+
+/// Whether the call is left to [`swap`].
+#[inline]
+pub(super) fn swaps(call: &Call, me: usize, members: usize, parameters: &Parameters) -> bool {
+    let is_long = |side: Blocks| long(parameters).contains(&side.get(me ^ 1).len());
+    members == 2 && !is_long(call.send) && !is_long(call.recv)
+}
+
 /// Runs one member's part.
 pub async fn run(board: &impl Board, call: &Call<'_>, parameters: &Parameters) -> Result {
-    let threshold = if parameters.threshold == 0 { THRESHOLD } else { parameters.threshold };
-    let (me, members) = (board.member(), board.members());
-    let longest = if members == 2 { LONGEST_OF_TWO } else { LONGEST };
-    let long: Range<usize> = threshold.saturating_add(1)..longest + 1;
-    let is_long = |side: Blocks| long.contains(&side.get(me ^ 1).len());
-    if members == 2 && !is_long(call.send) && !is_long(call.recv) {
+    let (me, members, long) = (board.member(), board.members(), long(parameters));
+    if swaps(call, me, members, parameters) {
         return swap::run(board, call, &Parameters::default()).await;
     }
     let (outgoing, incoming) = (move |to| Some(call.send.get(to)), move |from| Some(call.recv.get(from)));

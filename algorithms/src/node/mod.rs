@@ -19,10 +19,13 @@ pub mod pair;
 pub mod pairwise;
 pub mod ring;
 pub mod serial;
+mod shortcuts;
 pub mod single_copy;
 pub mod slices;
 pub mod swap;
 pub mod tree;
+
+pub use shortcuts::OneWay;
 
 use crate::{Board, Call, Error, Limits, Memory, Order, Result, SLOT, Shape, Signature, Span, WINDOW};
 

@@ -19,7 +19,14 @@ pub const INFO: Info = Info {
 pub async fn run(board: &impl Board, call: &Call<'_>, _: &Parameters) -> Result {
     let (me, collective) = (board.member(), call.collective);
     let first = board.reserve(2);
-    say(board, first, call.input().address() as u64).await?;
+    // In place, an all-to-all lends a copy of the blocks that it gives away.
+    let mut lent = call.input();
+    let is_copy = collective == Alltoall && lent == call.output();
+    if is_copy {
+        lent = board.scratch(board.members() * call.bytes)?;
+        others(board).for_each(move |to| board.copy(lent.chunk(to, call.bytes), call.send.get(to)));
+    }
+    say(board, first, lent.address() as u64).await?;
 
     let offset = if matches!(collective, Scatter | Alltoall) { me * call.bytes } else { 0 };
     let target = |member: usize| match collective {
@@ -43,6 +50,9 @@ pub async fn run(board: &impl Board, call: &Call<'_>, _: &Parameters) -> Result 
         worked &= hear(board, member, first + 1).await? != 0;
     }
     board.release(first + 2);
+    if is_copy && !worked {
+        others(board).for_each(move |to| board.copy(call.send.get(to), lent.chunk(to, call.bytes)));
+    }
     if worked { Ok(()) } else { Err(Error::Refused) }
 }
 

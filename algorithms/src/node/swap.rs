@@ -37,6 +37,11 @@ pub const INFO: Info = Info {
 /// none to meet it is streamed.
 const THRESHOLD: usize = 6 << 10;
 
+#[inline]
+pub(super) fn longest_posted(parameters: &Parameters) -> usize {
+    if parameters.threshold == 0 { THRESHOLD } else { parameters.threshold.min(SLOT) }
+}
+
 /// Runs one member's part.
 #[inline]
 pub async fn run(board: &impl Board, call: &Call<'_>, parameters: &Parameters) -> Result {
@@ -45,7 +50,7 @@ pub async fn run(board: &impl Board, call: &Call<'_>, parameters: &Parameters) -
     let mut own = (own_to, own_from);
     if call.collective.compares_pairs() {
         // The lengths are compared first: the answer to a post of another size would not fit it.
-        let threshold = if parameters.threshold == 0 { THRESHOLD } else { parameters.threshold.min(SLOT) };
+        let threshold = longest_posted(parameters);
         let short = move |block: Span| if block.len() > threshold { Span::EMPTY } else { block };
         let (gives_long, takes_long) = (gives && from.len() > threshold, takes && to.len() > threshold);
         let step = board.reserve(1);
@@ -104,13 +109,19 @@ async fn swap(board: &impl Board, call: &Call<'_>, from: Span, to: Span, own: (S
     };
     // In an allreduce the answer is the result, so each member does half of the arithmetic.
     let answers = if call.collective == Allreduce { to } else { from };
+    // An all-to-all in place overwrites each answer with the piece that it answers.
+    let aside = if call.collective.distributes() && from == to { Some(board.scratch(piece)?) } else { None };
     for round in 0..rounds {
         let (step, posted, answered) = (first + round * WINDOW, 2 * round + me, 2 * round + other);
-        let (given, answer) = (from.chunk(posted, piece), answers.chunk(answered, piece));
+        let (given, mut answer) = (from.chunk(posted, piece), answers.chunk(answered, piece));
         let post = board.claim(step, piece).await?;
         board.stage(post.part(0, given.len()), given);
         board.publish(step, from.len(), other..other + 1);
         copy_own(posted)?;
+        if let Some(aside) = aside.map(move |aside| aside.part(0, answer.len())) {
+            board.copy(aside, answer);
+            answer = aside;
+        }
 
         let theirs = board.read(other, step, piece, to.len()).await?;
         take(answered, theirs);

@@ -91,7 +91,7 @@ impl Job {
                     return Ok(Duration::ZERO);
                 }
                 // SAFETY: as above, and the operation is complete before the workload is touched again.
-                unsafe { self.team.start(plan, workload.clone()) };
+                unsafe { self.team.start(plan, workload) };
                 let computed = compute(timing.compute);
                 self.team.context().wait_until(|| workload.poll())?;
                 Ok(computed)

@@ -190,7 +190,7 @@ int sharp_coll_do_allreduce_nb(struct context *context, void *spec, struct reque
 
 int sharp_coll_do_bcast_nb(struct context *context, void *spec, struct request **request) {
     struct call call = {BCAST, 0, AT(int, spec, 0), buffer(context, spec, 8), buffer(context, spec, 8)};
-    assert(call.to.len == AT(size_t, spec, 48));
+    assert(call.to.len == AT(size_t, spec, 48) && call.to.len % 2 == 0);
     return post(context, "bcast", call, request);
 }
 

@@ -133,21 +133,17 @@ impl Communicator {
         let place = self.admit(state)?;
         // SAFETY: the caller's promises.
         unsafe {
-            let resolved = self.resolver(place, &mut state.staging).resolve(arguments)?;
+            let resolved = self.resolver(place, &mut state.staging, true).resolve(arguments)?;
             *bytes = resolved.bytes;
             if resolved.is_empty() {
                 return Ok(());
             }
             let (team, staging) = (self.team(&mut state.team, place, allgather)?, &state.staging);
             let (call, reduction) = (resolved.call(staging), resolved.reduction(staging));
-            let (plan, plain) = (team.plan(&Query::new(&call, &reduction))?, staging.is_plain());
-            if !plain {
-                staging.convert(Direction::Pack, self.handle).map_err(|error| give_up(team, error))?;
-            }
+            let plan = team.plan(&Query::new(&call, &reduction))?;
+            staging.convert(Direction::Pack, self.handle).map_err(|error| give_up(team, error))?;
             team.run(plan, &call, reduction)?;
-            if !plain {
-                staging.convert(Direction::Unpack, self.handle)?;
-            }
+            staging.convert(Direction::Unpack, self.handle)?;
         }
         Ok(())
     }
@@ -233,14 +229,19 @@ impl Communicator {
         bytes: &mut usize,
     ) -> Result<Option<Resolved>, Stop> {
         // SAFETY: the caller's promise.
-        let resolved = unsafe { self.resolver(place, job.staging()).resolve(arguments) }?;
+        let resolved = unsafe { self.resolver(place, job.staging(), false).resolve(arguments) }?;
         *bytes = resolved.bytes;
         host().unhooked.map_or(Ok(Some(resolved).filter(|it| !it.is_empty())), |reason| Err(reason.into()))
     }
 
     #[inline(always)]
-    fn resolver<'a>(&self, (rank, ranks): (usize, usize), staging: &'a mut Staging) -> Resolver<'a> {
-        Resolver { host: host(), communicator: self.handle, rank, ranks, staging }
+    fn resolver<'a>(
+        &self,
+        (rank, ranks): (usize, usize),
+        staging: &'a mut Staging,
+        blocks: bool,
+    ) -> Resolver<'a> {
+        Resolver { host: host(), communicator: self.handle, rank, ranks, staging, blocks }
     }
 
     /// Checks that the communicator is one to serve, and gives this process's rank and the number of ranks.

@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use tiercoll::Element;
 
@@ -9,6 +10,13 @@ use crate::runs::Runs;
 use crate::{Handle, HandleMap, host, never_copy, typemap};
 
 static LAYOUTS: HandleMap<Arc<Layout>, 256> = HandleMap::new();
+
+/// How many simple types go unwatched after a watched one has ended.
+///
+/// ScaLAPACK, for one, makes a type for every call. Watching for a type's end costs three times as much as measuring
+/// it, and more than the host's whole call. A type that lasts is measured at most this often in vain for each that ends.
+const UNWATCHED: u32 = 31;
+static LEFT_UNWATCHED: AtomicU32 = AtomicU32::new(0);
 
 /// Where one element of a datatype lies in memory.
 #[derive(Debug)]
@@ -26,6 +34,8 @@ pub(crate) struct Layout {
     pub predefined: bool,
     /// Whether it is predefined or a duplicate of such a type.
     pub basic: bool,
+    /// Whether it is one small constructor over predefined types.
+    pub simple: bool,
     /// What the kernels take it for. The element's size is the type's extent.
     pub element: Option<Element>,
     /// Its map, unless only the host can pack it.
@@ -43,18 +53,29 @@ impl Layout {
         compact: true,
         predefined: true,
         basic: false,
+        simple: false,
         element: None,
         runs: None,
     };
 
-    /// The layout of `handle`, or `None` if that is not a datatype.
+    /// The layout of `handle`, or `None` if that is not a datatype. It may be put among a blocking call's `own`.
+    ///
+    /// # Safety
+    /// The datatype lives, and `own` is not cleared, while the reference is in use.
+    #[inline]
+    pub unsafe fn of(handle: Handle, own: Option<&mut Vec<Arc<Self>>>) -> Option<&'static Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::cached(handle).or_else(|| learn(handle, own)) }
+    }
+
+    /// The layout of `handle`, if it is watched or predefined and has been used.
     ///
     /// # Safety
     /// The datatype lives while the reference is in use.
     #[inline]
-    pub unsafe fn of(handle: Handle) -> Option<&'static Self> {
+    pub unsafe fn cached(handle: Handle) -> Option<&'static Self> {
         // SAFETY: an entry is removed only at its type's end.
-        unsafe { LAYOUTS.get(handle).or_else(|| learn(handle)).map(Arc::as_ref) }
+        unsafe { LAYOUTS.get(handle).map(Arc::as_ref) }
     }
 
     /// Whether `count` elements are their own packed form.
@@ -76,15 +97,31 @@ impl Layout {
     }
 }
 
-#[cold]
-unsafe fn learn(handle: Handle) -> Option<&'static Arc<Layout>> {
-    let host = host();
-    if handle == 0 || handle == host.null_datatype {
+#[inline(never)]
+unsafe fn learn(handle: Handle, own: Option<&mut Vec<Arc<Layout>>>) -> Option<&'static Layout> {
+    // SAFETY: the caller keeps the list, and so the layout.
+    let lent = |layout: &Arc<Layout>| unsafe { &*Arc::as_ptr(layout) };
+    if let Some(layout) = own.as_deref().and_then(|own| own.iter().find(|layout| layout.handle == handle)) {
+        return Some(lent(layout));
+    }
+    if handle == 0 || handle == host().null_datatype {
         return None;
     }
-    let layout = typemap::measure(handle)?;
-    let predefined = layout.predefined;
-    if LAYOUTS.insert(handle, Arc::new(layout)) && !predefined {
+    let layout = Arc::new(typemap::measure(handle)?);
+    if let (Some(own), true, left @ 1..) = (own, layout.simple, LEFT_UNWATCHED.load(Relaxed)) {
+        LEFT_UNWATCHED.store(left - 1, Relaxed);
+        return Some(lent(own.push_mut(layout)));
+    }
+    remember(layout);
+    // SAFETY: the caller's promise.
+    unsafe { Layout::cached(handle) }
+}
+
+/// Keeps the layout of a live type until that ends.
+#[cold]
+pub(crate) fn remember(layout: Arc<Layout>) {
+    let (host, handle, predefined) = (host(), layout.handle, layout.predefined);
+    if LAYOUTS.insert(handle, layout) && !predefined {
         // An attribute's deletion tells of the type's end, before its handle can name another. The key goes with it,
         // since there may be no later chance to free one.
         let mut key = 0;
@@ -97,12 +134,11 @@ unsafe fn learn(handle: Handle) -> Option<&'static Arc<Layout>> {
             LAYOUTS.remove(handle);
         }
     }
-    // SAFETY: the caller's promise.
-    unsafe { LAYOUTS.get(handle) }
 }
 
 extern "C" fn forget(handle: Handle, _: c_int, _: usize, _: usize) -> c_int {
     LAYOUTS.remove(host().handle(handle));
+    LEFT_UNWATCHED.store(UNWATCHED, Relaxed);
     0
 }
 

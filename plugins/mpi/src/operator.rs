@@ -133,8 +133,10 @@ impl HostOperator {
                 return reduce_in_place(typed(left));
             }
             let last = layout.extent * (count as isize - 1);
-            let lowest = layout.offset + last.min(0);
-            let room = layout.reach.max(layout.extent.unsigned_abs()) + last.unsigned_abs() + 2 * ALIGNMENT;
+            // The type does not tell how much of the padding comes before its first field.
+            let padding = layout.extent.unsigned_abs().saturating_sub(layout.reach);
+            let lowest = layout.offset - padding as isize + last.min(0);
+            let room = layout.reach + 2 * padding + last.unsigned_abs() + 2 * ALIGNMENT;
             let room = room.next_multiple_of(ALIGNMENT);
             let (mut pocket, len) = (Pocket::uninit(), if into_place { room } else { 2 * room });
             let buffer = (len > size_of::<Pocket>()).then(|| Buffer::new(len)).transpose()?;
@@ -155,7 +157,8 @@ impl HostOperator {
 impl Combine for HostOperator {
     unsafe fn combine(&self, to: Span, left: Span, right: Span) {
         let Layout { size, extent, .. } = *self.layout;
-        let (batch, count) = ((BATCH / size.max(extent.unsigned_abs())).max(1), to.len() / size);
+        let (stride, count) = (size.max(extent.unsigned_abs()), to.len() / size);
+        let batch = if count.saturating_mul(stride) <= BATCH { count } else { (BATCH / stride).max(1) };
         let (mut failure, mut done) = (self.failure.borrow_mut(), 0);
         while done < count && failure.is_none() {
             let count = batch.min(count - done);

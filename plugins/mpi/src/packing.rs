@@ -215,6 +215,8 @@ unsafe fn convert_piece(
     // MPICH 4.0 refuses to pack `MPI_BOTTOM`, so it is given another address and a type that leads back.
     let (buffer, typed) = match (buffer, host.open_mpi.ompi_datatype_sndrcv) {
         (0, None) => (ORIGIN, Shape::blocks([(-(ORIGIN as i64), count)].into_iter(), layout.handle)?),
+        // Open MPI takes a resized `MPI_PACKED` for flat memory, unless another type is wrapped around it.
+        (_, Some(_)) if layout.size == 1 => (buffer, Shape::blocks([(0, count)].into_iter(), layout.handle)?),
         _ => (buffer, Shape { count, datatype: layout.handle, made: false }),
     };
     let (count, datatype) = (typed.count as usize, typed.datatype);

@@ -100,7 +100,7 @@ impl Draft {
 
 impl Job {
     /// Starts the job, which is not under way, on buffers that stay valid until it completes.
-    unsafe fn start(self: Arc<Self>, team: &Team, plan: &Plan, token: usize) {
+    unsafe fn start(self: &Arc<Self>, team: &Team, plan: &Plan, token: usize) {
         // SAFETY: the caller's promises, and the job keeps its types.
         unsafe {
             (*self.0.get()).token = token;
@@ -116,7 +116,7 @@ impl Job {
         // SAFETY: the caller is the job's starter or completer, while its buffers are valid.
         unsafe {
             let Details { staging, communicator, .. } = &*self.0.get();
-            if staging.is_plain() { Ok(()) } else { staging.convert(direction, *communicator) }
+            staging.convert(direction, *communicator)
         }
     }
 
@@ -171,10 +171,10 @@ impl Request<'_> {
         // SAFETY: the caller's promises.
         unsafe {
             let Some((team, plan, job)) = self.work else { return (self.completion)(token, 0) };
-            if let Some(spares) = self.spares {
-                spares.push(job.clone());
-            }
             job.start(team, &plan, token);
+            if let Some(spares) = self.spares {
+                spares.push(job);
+            }
         }
     }
 }
@@ -195,7 +195,7 @@ impl Persistent {
         // SAFETY: the caller's promises.
         unsafe {
             match &self.work {
-                Some((team, plan, job)) => job.clone().start(team, plan, token),
+                Some((team, plan, job)) => job.start(team, plan, token),
                 None => (self.completion)(token, 0),
             }
         }

@@ -52,7 +52,8 @@ pub(crate) struct Staging {
     packings: Vec<Packing>,
     copies: Copies,
     custom: Option<HostOperator>,
-    /// The derived types' layouts, if the program may free those types before the call ends.
+    /// Derived types' layouts: for a blocking call those that are not cached, and else all that it packs with,
+    /// since the program may free their types before it ends.
     held: Vec<Arc<Layout>>,
 }
 
@@ -96,15 +97,24 @@ impl Staging {
     /// Whether the call needs nothing of the host.
     #[inline(always)]
     pub fn is_plain(&self) -> bool {
-        self.packings.is_empty() && self.custom.is_none()
+        self.packings.is_empty() && self.custom.is_none() && self.held.is_empty()
     }
 
     /// Packs the call's inputs or unpacks its results.
     ///
     /// # Safety
     /// The call's buffers, its types and `communicator` are alive.
-    #[inline(never)]
+    #[inline(always)]
     pub unsafe fn convert(&self, direction: Direction, communicator: Handle) -> Result {
+        if self.packings.is_empty() && self.custom.as_ref().is_none_or(|it| it.failure.borrow().is_none()) {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.convert_each(direction, communicator) }
+    }
+
+    #[inline(never)]
+    unsafe fn convert_each(&self, direction: Direction, communicator: Handle) -> Result {
         if let Some(failure) = self
             .custom
             .as_ref()
@@ -156,6 +166,8 @@ pub(crate) struct Resolver<'a> {
     pub rank: usize,
     pub ranks: usize,
     pub staging: &'a mut Staging,
+    /// Whether the call ends before the program goes on.
+    pub blocks: bool,
 }
 
 /// Typed elements in the program's memory.
@@ -271,14 +283,15 @@ impl Resolver<'_> {
     }
 
     #[inline(always)]
-    unsafe fn layout(&self, datatype: Handle) -> Result<&'static Layout, Reason> {
+    unsafe fn layout(&mut self, datatype: Handle) -> Result<&'static Layout, Reason> {
         // SAFETY: the type lives during the call, and a call that does not block holds the layout.
-        unsafe { Layout::of(self.host.handle(datatype)) }.ok_or(INVALID)
+        unsafe { Layout::of(self.host.handle(datatype), self.blocks.then_some(&mut self.staging.held)) }
+            .ok_or(INVALID)
     }
 
     /// Where block `index` of a side lies.
     #[inline(always)]
-    unsafe fn region(&self, (buffer, side): (usize, Side), index: usize) -> Result<Region, Reason> {
+    unsafe fn region(&mut self, (buffer, side): (usize, Side), index: usize) -> Result<Region, Reason> {
         // SAFETY: the caller passes a side that has this block.
         let (count, displacement, datatype) = unsafe {
             match side {
@@ -356,7 +369,8 @@ impl Resolver<'_> {
     #[inline(always)]
     unsafe fn one(&mut self, side: (usize, Side), index: usize, direction: Direction) -> Result<Span, Stop> {
         // SAFETY: the caller's promise.
-        self.packed(unsafe { self.region(side, index) }?, direction, false)
+        let region = unsafe { self.region(side, index) }?;
+        self.packed(region, direction, false)
     }
 
     /// A side that has a block for each rank: its first block, or `None` if they are now listed.
@@ -377,7 +391,8 @@ impl Resolver<'_> {
         self.staging.lists[direction as usize].clear();
         for rank in 0..self.ranks {
             // SAFETY: the caller's promise.
-            let block = self.packed(unsafe { self.region(side, rank) }?, direction, copy)?;
+            let region = unsafe { self.region(side, rank) }?;
+            let block = self.packed(region, direction, copy)?;
             self.staging.lists[direction as usize].push(block);
         }
         Ok(None)

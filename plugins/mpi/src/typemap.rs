@@ -1,19 +1,22 @@
 //! Reading how a datatype was made, to tell where its bytes lie.
 
 use std::ffi::c_int;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 use tiercoll::Element;
 
 use crate::abi::Combiner;
-use crate::datatype::{Layout, known};
+use crate::datatype::{Layout, remember};
 use crate::runs::{MOST_ROWS, Row, Rows};
 use crate::{Handle, host};
 
 /// The host packs a type that is nested deeper or made by more constructors, which is always right.
 const DEEPEST: usize = 64;
 const MOST_RECIPES: usize = 1 << 14;
+/// The most arguments of a constructor that is quick to read. A three-dimensional subarray has 12.
+const FEW: usize = 12;
 
 /// The layout of a live datatype, or `None` if the host does not know it.
 pub(crate) fn measure(handle: Handle) -> Option<Layout> {
@@ -40,6 +43,7 @@ fn measure_at(handle: Handle, depth: usize, recipes: &mut usize) -> Option<Layou
         compact: size == reach,
         predefined: envelope.combiner == Combiner::Predefined,
         basic: envelope.combiner == Combiner::Predefined,
+        simple: false,
         element: None,
         runs: None,
     };
@@ -56,14 +60,21 @@ fn measure_at(handle: Handle, depth: usize, recipes: &mut usize) -> Option<Layou
         }
     } else {
         // Blocks that adjoin become one row, so a type without gaps is read however many it has.
-        let is_short = layout.compact || envelope.lengths.iter().sum::<usize>() <= 3 * MOST_ROWS + 1;
+        let arguments = envelope.lengths.iter().sum::<usize>();
         *recipes += 1;
-        let readable = is_short && depth < DEEPEST && *recipes <= MOST_RECIPES;
-        let recipe = readable.then(|| Recipe::of(handle, &envelope, depth + 1, recipes)).flatten();
-        if let Some(Recipe { combiner: Combiner::Dup, parts, .. }) = &recipe {
-            (layout.basic, layout.element) = (parts[0].basic, parts[0].element);
+        let readable =
+            (layout.compact || arguments <= 3 * MOST_ROWS + 1) && depth < DEEPEST && *recipes <= MOST_RECIPES;
+        let (mut numbers, mut parts) = (SmallVec::new(), SmallVec::new());
+        if readable && envelope.open(handle, &mut numbers, &mut parts, depth + 1, recipes).is_some() {
+            if envelope.combiner == Combiner::Dup {
+                (layout.basic, layout.element) = (parts[0].basic, parts[0].element);
+            }
+            layout.simple = arguments <= FEW && parts.iter().all(|part| part.predefined);
+            let (combiner, has_large_counts) = (envelope.combiner, envelope.lengths[2] > 0);
+            Recipe { combiner, has_large_counts, numbers: &numbers, parts: &parts }.rows(&layout)
+        } else {
+            None
         }
-        recipe.and_then(|recipe| recipe.rows(&layout))
     };
     layout.runs = rows.and_then(|rows| rows.finish(layout.size, layout.offset, layout.reach));
     layout.compact = layout.runs.as_ref().is_some_and(|runs| matches!(&runs[..], [row] if row.is_run()));
@@ -95,58 +106,89 @@ impl Envelope {
         };
         (code == 0).then(|| Self { combiner: host.family().combiner(combiner), lengths })
     }
+
+    /// Reads the constructor's `numbers`, and measures the `parts` that it was given.
+    fn open(
+        &self,
+        handle: Handle,
+        numbers: &mut SmallVec<[i64; FEW]>,
+        parts: &mut SmallVec<[Part; 1]>,
+        depth: usize,
+        recipes: &mut usize,
+    ) -> Option<()> {
+        let (host, [integers, addresses, counts, types]) = (host(), self.lengths);
+        // One word for each argument. The `int`s are then widened where they lie, the last first.
+        *numbers = smallvec![0; integers + addresses + counts + types];
+        let words = numbers.as_mut_ptr();
+        // SAFETY: each array has the length that the envelope gave, and the host fills them.
+        unsafe {
+            let (narrow, wide) = (words.cast::<c_int>(), words.add(integers));
+            let handles = wide.add(addresses + counts).cast::<Handle>();
+            let [a, b, c, d] = self.lengths.map(|length| length as i64);
+            let code = match host.mpi.Type_get_contents_c {
+                Some(contents) => contents(handle, a, b, c, d, narrow, wide, wide.add(addresses), handles),
+                None => (host.mpi.Type_get_contents)(handle, a as _, b as _, d as _, narrow, wide, handles),
+            };
+            (code == 0).then_some(())?;
+            (0..integers).rev().for_each(|index| words.add(index).write(narrow.add(index).read().into()));
+            for index in 0..types {
+                if let Some(part) = Part::take(host.read_handle(handles as usize, index), depth, recipes) {
+                    parts.push(part);
+                }
+            }
+        }
+        numbers.truncate(integers + addresses + counts);
+        (parts.len() == types).then_some(())
+    }
+}
+
+/// The layout of a type that another was made from.
+enum Part {
+    Cached(&'static Layout),
+    Measured(Arc<Layout>),
+}
+
+impl Part {
+    /// Takes a handle from the contents of a type that outlives the result.
+    unsafe fn take(mut handle: Handle, depth: usize, recipes: &mut usize) -> Option<Self> {
+        // SAFETY: a handle that was in use before is the very part, which its whole keeps alive.
+        let part = match unsafe { Layout::cached(handle) } {
+            Some(layout) => Self::Cached(layout),
+            None => Self::Measured(Arc::new(measure_at(handle, depth, recipes)?)),
+        };
+        match &part {
+            // SAFETY: the derived types among the contents are the caller's to free.
+            _ if !part.predefined => drop(unsafe { (host().mpi.Type_free)(&mut handle) }),
+            Self::Measured(layout) => remember(layout.clone()),
+            Self::Cached(_) => {}
+        }
+        Some(part)
+    }
+}
+
+impl Deref for Part {
+    type Target = Layout;
+
+    fn deref(&self) -> &Layout {
+        match self {
+            Self::Cached(layout) => layout,
+            Self::Measured(layout) => layout,
+        }
+    }
 }
 
 /// A constructor's arguments. Its numbers are in the order of its parameters, unless it is an array's large-count form.
-struct Recipe {
+struct Recipe<'a> {
     combiner: Combiner,
     has_large_counts: bool,
-    numbers: SmallVec<[i64; 8]>,
-    parts: SmallVec<[Arc<Layout>; 1]>,
+    numbers: &'a [i64],
+    parts: &'a [Part],
 }
 
-impl Recipe {
-    fn of(handle: Handle, envelope: &Envelope, depth: usize, recipes: &mut usize) -> Option<Self> {
-        let host = host();
-        let [integers, addresses, counts, types] = envelope.lengths;
-        let mut narrow: SmallVec<[c_int; 8]> = smallvec![0; integers];
-        let mut wide: SmallVec<[i64; 8]> = smallvec![0; addresses + counts];
-        let mut handles: SmallVec<[Handle; 4]> = smallvec![0; types];
-        let (to_narrow, to_wide, to_handles) = (narrow.as_mut_ptr(), wide.as_mut_ptr(), handles.as_mut_ptr());
-        // SAFETY: the arrays have the lengths that the envelope gave.
-        let code = unsafe {
-            let [a, b, c, d] = envelope.lengths.map(|length| length as i64);
-            match host.mpi.Type_get_contents_c {
-                Some(contents) => {
-                    contents(handle, a, b, c, d, to_narrow, to_wide, to_wide.add(addresses), to_handles)
-                }
-                None => (host.mpi.Type_get_contents)(
-                    handle, a as _, b as _, d as _, to_narrow, to_wide, to_handles,
-                ),
-            }
-        };
-        let part = |index| {
-            // SAFETY: the host wrote that many handles.
-            let mut part = unsafe { host.read_handle(to_handles as usize, index) };
-            let layout = known(part).or_else(|| measure_at(part, depth, recipes).map(Arc::new));
-            if layout.as_ref().is_some_and(|layout| !layout.predefined) {
-                // SAFETY: the derived types among the contents are the caller's to free.
-                unsafe { (host.mpi.Type_free)(&mut part) };
-            }
-            layout
-        };
-        let parts: SmallVec<[_; 1]> = (code == 0).then(|| (0..types).map(part).collect())?;
-        Some(Self {
-            combiner: envelope.combiner,
-            has_large_counts: counts > 0,
-            numbers: narrow.into_iter().map(i64::from).chain(wide).collect(),
-            parts: parts.into_iter().collect::<Option<_>>()?,
-        })
-    }
-
+impl Recipe<'_> {
     /// The map of the type that was made, which is `whole`.
     fn rows(&self, whole: &Layout) -> Option<Rows> {
-        let (numbers, first) = (&self.numbers[..], &**self.parts.first()?);
+        let (numbers, first) = (self.numbers, &**self.parts.first()?);
         let count = numbers.first().map_or(0, |&count| count as usize);
         let bytes =
             |number: i64, in_bytes| (number as isize).wrapping_mul(if in_bytes { 1 } else { first.extent });

@@ -228,7 +228,7 @@ impl Comm {
                 .plan(&Query::new(&work.call(), &work.reduction()))
                 .map_err(|it| Code::USAGE.because(it))?;
             // SAFETY: the caller's promise, and the lock keeps other threads off the team.
-            unsafe { self.team.start(plan, work.clone()) };
+            unsafe { self.team.start(plan, &work) };
             Ok((self.team.context().clone(), work))
         })
     }

@@ -76,8 +76,10 @@ impl Switches {
                     (library.allreduce)(self.group, &mut spec, &mut request)
                 }
                 Step::Bcast(root) => {
+                    // A fabric without 8-bit types takes only even lengths. The slot has room, as `CHUNK` is even.
+                    let (root, len) = (root as c_int, to.len.next_multiple_of(2));
                     let mut spec =
-                        BcastSpec { root: root as c_int, buffer: to, len: to.len, ..BcastSpec::default() };
+                        BcastSpec { root, buffer: Buffer { len, ..to }, len, ..BcastSpec::default() };
                     library.bcast.expect("bcast was checked")(self.group, &mut spec, &mut request)
                 }
                 Step::Allgather => {

@@ -21,10 +21,16 @@ const LONGEST_LINE: u64 = 8192;
 
 /// What `PMPI_Initialized` or `PMPI_Finalized` says, if the process has an MPI.
 fn ask_mpi(function: &str) -> Option<bool> {
-    let mut flag = 0;
-    // SAFETY: both have this signature in every MPI, and any thread may call them at any time.
-    unsafe { Library::this().get::<unsafe extern "C" fn(*mut c_int) -> c_int>(function).ok()?(&mut flag) };
-    Some(flag != 0)
+    // SAFETY: it loads nothing new.
+    let loaded = |name| unsafe { Library::open(Some(name), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }.ok();
+    // mpi4py keeps its library out of the global scope.
+    let private = ["libmpi.so.12", "libmpich.so.12"].into_iter().filter_map(loaded);
+    std::iter::once(Library::this()).chain(private).find_map(|library| {
+        let mut flag = 0;
+        // SAFETY: both have this signature in every MPI, and any thread may call them at any time.
+        unsafe { library.get::<unsafe extern "C" fn(*mut c_int) -> c_int>(function).ok()?(&mut flag) };
+        Some(flag != 0)
+    })
 }
 
 /// An MPI that has started says goodbye itself, and the launcher must notice if it does not.

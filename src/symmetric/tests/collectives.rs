@@ -152,7 +152,7 @@ fn a_non_blocking_call_meets_a_blocking_one_and_a_failed_one_has_its_buffer_back
                 unsafe {
                     team.start(
                         team.plan(&Query::new(&operation.call(), &Reduction::None)).unwrap(),
-                        operation.clone(),
+                        &operation,
                     )
                 };
                 operation

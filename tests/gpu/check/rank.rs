@@ -74,7 +74,7 @@ impl Rank {
         let buffers = self.buffers(case, self.gpus);
         let started = Arc::new(Started(self.lay(case, &buffers), OnceLock::new()));
         // SAFETY: as in `block`, and the buffers are kept until the call has ended.
-        unsafe { self.team.start(self.plan(&started.0), started.clone()) };
+        unsafe { self.team.start(self.plan(&started.0), &started) };
         move || {
             self.team
                 .context()

@@ -1,6 +1,6 @@
 //! The driver's functions. A context is its device's ordinal plus one.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::{c_char, c_int};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 
@@ -13,9 +13,17 @@ use crate::stream::{Stream, wait_until};
 const OUT_OF_MEMORY: u32 = 2;
 const NOT_INITIALIZED: u32 = 3;
 const NOT_READY: u32 = 600;
+const CAPTURE_UNSUPPORTED: u32 = 900;
+const RELAXED: u32 = 2;
 
 static INITIALISED: AtomicBool = AtomicBool::new(false);
 thread_local!(static CONTEXTS: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) });
+thread_local!(static CAPTURE_MODE: Cell<u32> = const { Cell::new(0) });
+
+/// Whether the program is capturing a graph on this device, which it keeps to the end.
+pub fn captures(device: usize) -> bool {
+    fails("cuStreamIsCapturing", device)
+}
 
 /// The device of the thread's context.
 pub fn current() -> usize {
@@ -107,6 +115,16 @@ extern "C" fn cuDevicePrimaryCtxRetain(context: &mut usize, device: c_int) -> u3
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn cuDevicePrimaryCtxRelease_v2(_: c_int) -> u32 {
+    0
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuThreadExchangeStreamCaptureMode(mode: &mut u32) -> u32 {
+    give(mode, CAPTURE_MODE.replace(*mode))
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn cuDevicePrimaryCtxReset_v2(device: c_int) -> u32 {
     memory::free(|it| it.device == device as usize);
     Stream::reset(device as usize);
@@ -132,7 +150,9 @@ extern "C" fn cuMemAlloc_v2(address: &mut usize, len: usize) -> u32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemHostAlloc(address: &mut usize, len: usize, _: u32) -> u32 {
-    if fails("cuMemHostAlloc", current()) && len > 4096 {
+    if captures(current()) && CAPTURE_MODE.get() != RELAXED {
+        CAPTURE_UNSUPPORTED
+    } else if fails("cuMemHostAlloc", current()) && len > 4096 {
         OUT_OF_MEMORY
     } else {
         give(address, memory::allocate(len, current(), true))
@@ -197,7 +217,7 @@ extern "C" fn cuStreamSynchronize(stream: usize) -> u32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamIsCapturing(_: usize, status: &mut u32) -> u32 {
-    give(status, fails("cuStreamIsCapturing", current()).into())
+    give(status, captures(current()).into())
 }
 
 #[unsafe(no_mangle)]

@@ -8,12 +8,13 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use tiercoll_kernels::{Element, Element::*, Kernel, Op};
 
-use crate::driver::current;
+use crate::driver::{captures, current};
 use crate::fails;
 use crate::memory::{self, reach};
 use crate::stream::{Stream, wait_until};
 
 const SYSTEM_ERROR: u32 = 2;
+const IN_PROGRESS: u32 = 7;
 const ELEMENTS: [Element; 10] = [I8, U8, I32, U32, I64, U64, F16, F32, F64, Bf16];
 const OPS: [Op; 4] = [Op::Sum, Op::Product, Op::Max, Op::Min];
 
@@ -165,6 +166,7 @@ extern "C" fn ncclCommInitRank(to: &mut *const Comm, ranks: c_int, id: Id, rank:
 #[unsafe(no_mangle)]
 extern "C" fn ncclCommAbort(comm: &Comm) -> u32 {
     assert!(!RESET.load(SeqCst), "a communicator was used after its device was reset");
+    assert!(!captures(comm.device), "an abort waits for ever for a graph");
     assert!(!comm.aborted.swap(true, SeqCst), "a communicator was freed twice");
     0
 }
@@ -193,7 +195,7 @@ extern "C" fn ncclGroupEnd() -> u32 {
         comm.run(&steps);
         comm.finished.fetch_add(1, SeqCst);
     });
-    0
+    if std::env::var("NCCL_COMM_BLOCKING").is_ok_and(|it| it == "0") { IN_PROGRESS } else { 0 }
 }
 
 #[unsafe(no_mangle)]

@@ -157,6 +157,12 @@ fn nccl_that_cannot_start_on_one_rank_is_given_up_by_all() {
 }
 
 #[test]
+fn nccl_settings_that_are_meant_for_the_program_do_no_harm() {
+    run("a:0,a:1 allreduce", &[("NCCL_COMM_BLOCKING", "0")]).ran("allreduce", 0);
+    run("a:0,a:1 allreduce", &[("NCCL_COMM_ID", "127.0.0.1:1")]).ran("", 1).said("NCCL_COMM_ID is set", 1);
+}
+
+#[test]
 fn a_fault_on_one_rank_is_an_error_on_all() {
     for (layout, function, words) in [
         ("a:0,a:1,a:2", "ncclGroupEnd:1", "ncclGroupEnd failed"),

@@ -35,6 +35,8 @@ pub struct Internals {
     /// `mca_coll_base_module_t_class`, and our subclass of it.
     pub base_module: *const Class,
     pub module: *const Class,
+    /// Where a module has its `coll_module_disable`.
+    pub disable_offset: usize,
     /// `ompi_coll_base_nbc_request_t_class`. The bindings take each request from a module to be one.
     pub request: *const Class,
     pub communicator_bytes: usize,
@@ -97,6 +99,7 @@ impl Internals {
         Ok(Self {
             functions: Functions::load(library)?,
             base_module,
+            disable_offset: if library.open_mpi_series() == Some((4, 1)) { 560 } else { 568 },
             module: Box::leak(Box::new(module::class(base_module, module_bytes))),
             request: class("ompi_coll_base_nbc_request_t")?,
             communicator_bytes: size("ompi_communicator_t", &|_| true)?,

@@ -58,6 +58,7 @@ pub fn create(communicator: Handle) -> usize {
         if memory != 0 {
             object::construct(memory, class);
             (&raw mut (*(memory as *mut Base)).enable).write(enable);
+            disable_of(memory).write(Some(disable));
             ((memory + PRIVATE) as *mut Module).write(Module {
                 communicator: Communicator::new(communicator),
                 table: Cell::default(),
@@ -92,12 +93,31 @@ unsafe extern "C" fn enable(module: usize, communicator: Handle) -> c_int {
     0
 }
 
-unsafe extern "C" fn destruct(module: usize) {
-    // SAFETY: the host calls this once, on our module, which owns these references.
+/// The `coll_module_disable` of a live module.
+unsafe fn disable_of(module: usize) -> *mut Option<unsafe extern "C" fn(usize, Handle) -> c_int> {
+    (module + internals().disable_offset) as _
+}
+
+/// The host tells only the modules in its table that their communicator ends. `coll/han` leaks unless it is told too.
+unsafe extern "C" fn disable(module: usize, communicator: Handle) -> c_int {
+    // SAFETY: the host passes our module and its communicator, and makes no further call through it.
     unsafe {
-        for (beneath, count) in Module::of(module).references() {
-            object::adjust(beneath, 1 - count);
-            object::release(beneath);
+        // It would call again for each slot.
+        disable_of(module).write(None);
+        Module::of(module).let_go(|beneath| {
+            if let Some(disable) = *disable_of(beneath) {
+                disable(beneath, communicator);
+            }
+        });
+    }
+    0
+}
+
+unsafe extern "C" fn destruct(module: usize) {
+    // SAFETY: the host calls this once, on our module.
+    unsafe {
+        if (*disable_of(module)).is_some() {
+            Module::of(module).let_go(drop);
         }
         ((module + PRIVATE) as *mut Module).drop_in_place();
     }
@@ -123,6 +143,18 @@ impl Module {
             }
         }
         counts
+    }
+
+    /// Shows each module beneath to `first`, and drops our references to it. Only once, after the last call.
+    unsafe fn let_go(&self, first: impl Fn(usize)) {
+        for (beneath, count) in self.references() {
+            first(beneath);
+            // SAFETY: we own that many references.
+            unsafe {
+                object::adjust(beneath, 1 - count);
+                object::release(beneath);
+            }
+        }
     }
 
     /// Passes a call on to the module beneath us in `slot`.

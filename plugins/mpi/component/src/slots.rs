@@ -47,6 +47,16 @@ pub fn locate_bindings(library: &Library) -> Result<(), String> {
     Ok(())
 }
 
+/// What a slot returns after an error that has been printed. A binding gives it to the error handler.
+#[cold]
+fn failed(code: c_int) -> c_int {
+    // OpenSHMEM would repeat the call with another module on this process alone, and wait for ever.
+    if OPENSHMEM[1].load(Relaxed) != 0 {
+        std::process::abort();
+    }
+    code
+}
+
 /// The size of the exported function at `address`.
 fn code_length(address: usize) -> Option<usize> {
     const RTLD_DL_SYMENT: c_int = 1;
@@ -127,8 +137,7 @@ macro_rules! slot {
                 match { let $module = Module::of($module); $serve } {
                     Outcome::Served(()) => 0,
                     Outcome::Host => theirs($($name,)* $module),
-                    // The binding calls the error handler.
-                    Outcome::Failed(code) => code,
+                    Outcome::Failed(code) => failed(code),
                 }
             }
         }

@@ -58,17 +58,21 @@ impl Symbol {
         fail as *const () as usize
     }
 
-    /// A later profiler's definition, or 0.
-    #[inline]
-    pub fn profiler(&self) -> usize {
-        match self.profiler.load(Relaxed) {
-            UNKNOWN => self.find_profiler(),
-            address => address,
+    /// Where a call of the `MPI_` name goes, given our function `ours`, and whether all later ones do too.
+    #[cold]
+    pub fn route(&self, ours: usize) -> (usize, bool) {
+        match (self.find_profiler(), crate::shell::stands_aside()) {
+            (profiler @ 1.., _) => (profiler, true),
+            (0, Some(true)) => (self.find().unwrap_or(ours), true),
+            (0, decided) => (ours, decided.is_some()),
         }
     }
 
-    #[cold]
+    /// A later profiler's definition, or 0.
     fn find_profiler(&self) -> usize {
+        if let known @ (0 | 2..) = self.profiler.load(Relaxed) {
+            return known;
+        }
         let name = format!("MPI_{}", self.name);
         let own = Library::any_function(&name);
         // SAFETY: the name is a C string.
@@ -104,15 +108,23 @@ macro_rules! intercept {
                 unsafe { serve($($parameter),*) }
             }
 
+            static TARGET: std::sync::atomic::AtomicPtr<()> = std::sync::atomic::AtomicPtr::new(find_target as _);
+
+            unsafe extern "C" fn find_target($($parameter: $type),*) -> std::ffi::c_int {
+                let (target, is_final) = SYMBOL.route(serve as *const () as usize);
+                if is_final {
+                    TARGET.store(target as _, std::sync::atomic::Ordering::Relaxed);
+                }
+                // SAFETY: the host's and a profiler's functions have this type, and see above.
+                unsafe { std::mem::transmute::<usize, Function>(target)($($parameter),*) }
+            }
+
+            /// It compiles to one jump.
             #[unsafe(export_name = concat!("MPI_", $name))]
             unsafe extern "C" fn outer($($parameter: $type),*) -> std::ffi::c_int {
-                // SAFETY: a profiler's function has this type, and see above.
-                unsafe {
-                    match SYMBOL.profiler() {
-                        0 => serve($($parameter),*),
-                        profiler => std::mem::transmute::<usize, Function>(profiler)($($parameter),*),
-                    }
-                }
+                let target = TARGET.load(std::sync::atomic::Ordering::Relaxed);
+                // SAFETY: as in `find_target`.
+                unsafe { std::mem::transmute::<*mut (), Function>(target)($($parameter),*) }
             }
         };
     };

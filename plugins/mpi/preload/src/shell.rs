@@ -47,6 +47,11 @@ pub fn attached() -> Option<&'static Host> {
     FUNCTIONS.get_or_init(attach).as_ref().map(|_| host())
 }
 
+/// Whether every call goes straight to the host, if a call has found that out.
+pub fn stands_aside() -> Option<bool> {
+    FUNCTIONS.get().map(Option::is_none)
+}
+
 /// The host's functions, once [`attached`] has given the host.
 #[inline]
 pub fn functions() -> &'static Functions {
