@@ -18,7 +18,7 @@ use crate::{Query, Reduction};
 impl State {
     /// Runs `call` as [`execute`](Self::execute) would, but without suspending, if nothing about it is special.
     /// False if the call is still to be made.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn execute_plain(&self, plan: &Plan, call: &Call, reduction: &Reduction) -> Result<bool> {
         let Some(board) = &self.board else { return Ok(false) };
         let is_plain = self.is_plain.get() && self.queue.is_empty() && plan.is_sequential();
@@ -37,13 +37,17 @@ impl State {
         }
         board.enter(signature);
         let executor = &Executor::<true> { team: self, board, reduction, signature, spins: 0 };
-        if !is_small && self.suits_mapping(call) {
-            match at_once(move || self.try_mapped(executor, plan, call)) {
-                Ok(false) => {}
-                ended => return self.conclude(board, plan, call, ended.map(drop)),
-            }
+        let outcome =
+            if is_small { plan.run_blocking(executor, call) } else { self.run_large(executor, plan, call) };
+        self.conclude(board, plan, call, outcome)
+    }
+
+    #[inline(never)]
+    fn run_large(&self, executor: &Executor<true>, plan: &Plan, call: &Call) -> Result {
+        if self.suits_mapping(call) && at_once(move || self.try_mapped(executor, plan, call))? {
+            return Ok(());
         }
-        self.conclude(board, plan, call, plan.run_blocking(executor, call))
+        plan.run_blocking(executor, call)
     }
 
     /// Whether `call` is known to need no wait, if no other is under way.
@@ -270,7 +274,7 @@ pub(super) fn is_void(call: &Call) -> bool {
 }
 
 /// Whether the call is in place in a way that `plan` does not handle itself.
-#[inline]
+#[inline(always)]
 fn overlaps(board: &SharedBoard, plan: &Plan, call: &Call) -> bool {
     let is_in_place = match (call.collective, &call.send, &call.recv) {
         _ if call.collective < Alltoall => false,

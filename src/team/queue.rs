@@ -114,7 +114,7 @@ impl Team {
         let (team, call) = (&*self.0, operation.call());
         // Taking the queue's turn would cost such a call more than its work.
         if team.queue.is_empty() && operation.gate().is_none() && team.is_ready_for(plan, &call) {
-            match team.execute_ready(plan, &call, &operation.reduction()) {
+            match team.execute_plain(plan, &call, &operation.reduction()) {
                 Ok(false) => {}
                 ended => return operation.complete(ended.map(drop)),
             }
@@ -151,11 +151,6 @@ impl State {
     /// How many non-blocking calls are under way.
     pub fn under_way(&self) -> usize {
         self.queue.pending.load(Acquire)
-    }
-
-    #[inline(never)]
-    fn execute_ready(&self, plan: &Plan, call: &Call, reduction: &Reduction) -> Result<bool> {
-        self.execute_plain(plan, call, reduction)
     }
 
     async fn work(&self) {

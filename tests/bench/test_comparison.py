@@ -35,6 +35,7 @@ def test_every_kind_of_cell_is_served_and_right(tmp_path):
         "in-place",
         "pairs",
         "strided",
+        "fresh-types",
         "skewed",
         "late",
         "dup",

@@ -26,8 +26,8 @@ static const char *element_names[] = {"f64", "f16", "bf16", "pairs", "strided"};
 /* The bytes that an element counts for in a cell's size, and those from it to the next. */
 static const int element_bytes[] = {8, 2, 2, 16, 8}, element_extents[] = {8, 2, 2, 16, 16};
 
-typedef enum { INPLACE, UNALIGNED, SKEWED, USER, LATE, MULTIPLE, FLAGS } Flag;
-static const char *flag_names[] = {"inplace", "unaligned", "skewed", "user", "late", "multiple"};
+typedef enum { INPLACE, UNALIGNED, SKEWED, USER, LATE, MULTIPLE, FRESH, FLAGS } Flag;
+static const char *flag_names[] = {"inplace", "unaligned", "skewed", "user", "late", "multiple", "fresh"};
 
 /* Blocks in one buffer, in elements. */
 typedef struct {
@@ -84,7 +84,8 @@ static Cell parse(const char *call, long bytes) {
     int varies = kind == GATHERV || kind == SCATTERV || kind == ALLGATHERV || kind == ALLTOALLV ||
                  kind == ALLTOALLW || kind == REDUCE_SCATTER;
     if ((cell.has[SKEWED] && (!varies || cell.has[INPLACE])) || (cell.has[INPLACE] && kind <= BCAST) ||
-        (cell.has[USER] && cell.element != F64 && cell.element != STRIDED) || (kind == DUP && cell.mode))
+        (cell.has[USER] && cell.element != F64 && cell.element != STRIDED) || (kind == DUP && cell.mode) ||
+        (cell.has[FRESH] && (cell.element != STRIDED || cell.mode == PERSISTENT || kind == ALLTOALLW)))
         fail("the options do not fit in", call);
     if (bytes < 0 || bytes > (1l << 30) / ranks) fail("sizes range from 0 to 1 GiB over all ranks, in", call);
     cell.count = (bytes + element_bytes[cell.element] - 1) / element_bytes[cell.element];

@@ -134,6 +134,7 @@ static int interface_prepare(const Cell *cell) {
 }
 
 static inline void interface_call(const Cell *cell, int root) {
+    if (cell->has[FRESH]) MPI_Type_free(&type), type = datatype(STRIDED);
     if (cell->mode == PERSISTENT) MPI_Start(&requests[root]);
     else issue(cell, root, &requests[root]);
     if (cell->mode != BLOCKING) MPI_Wait(&requests[root], MPI_STATUS_IGNORE);

@@ -11,13 +11,15 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from bed import build
 from bed.jobs import Bed, Command, Outcome
-from bed.layouts import Hosts, Layout, OneHost
+from bed.layouts import Hosts, OneHost
 
 SOURCES = Path(__file__).resolve().parents[1]
 TIERCOLL = build.TIERCOLL
@@ -59,7 +61,11 @@ def cells(calls: Iterable[str], sizes: Sequence[int]) -> list[Cell]:
     return [Cell(call, size) for call in calls for size in fewer.get(call.partition(":")[0], sizes)]
 
 
-def layout(hosts: int, ranks: int) -> Layout:
+def mpi_of(contender: str) -> str:
+    return "ompi4" if contender in (*APIS, "floor") else contender.partition("+")[0]
+
+
+def layout(hosts: int, ranks: int) -> Hosts | OneHost:
     return Hosts((ranks,) * hosts) if hosts > 1 else OneHost(ranks)
 
 
@@ -85,9 +91,11 @@ def arguments(contender: str, timed: list[Cell], seconds: float) -> list[str]:
     """A triple for each call rather than each cell, since Intel's launcher fails on a very long command."""
     sizes = defaultdict(list)
     for call, size in timed:
-        if not re.fullmatch(FAULTS.get(contender, ""), call):
-            sizes[call].append(str(size))
-    return [word for call in sizes for word in (call, ",".join(sizes[call]), str(seconds))]
+        sizes[call].append(str(size))
+    faulty = re.compile(FAULTS.get(contender, "")).fullmatch
+    return [
+        word for call in sizes for word in (call, ",".join(sizes[call]), str(-1 if faulty(call) else seconds))
+    ]
 
 
 def read(outcome: Outcome) -> dict[Cell, Sample]:
@@ -98,12 +106,17 @@ def read(outcome: Outcome) -> dict[Cell, Sample]:
 
 @dataclass(frozen=True)
 class Runner:
-    layout: Layout
+    layout: Hosts | OneHost
     rounds: int
     seconds: float
     tiercoll: Path
 
-    def program(self, contender: str, mpi: str) -> Path:
+    @property
+    def ranks(self) -> int:
+        return sum(self.layout.ranks) if isinstance(self.layout, Hosts) else self.layout.ranks
+
+    def program(self, contender: str) -> Path:
+        mpi = mpi_of(contender)
         sources, flags = [SOURCES / "colltime.c", *sorted(SOURCES.glob("colltime/*.h"))], [*FLAGS]
         if library := APIS.get(contender):
             folder = self.tiercoll.resolve().parent
@@ -112,18 +125,21 @@ class Runner:
             flags += [f"-L{folder}", f"-Wl,-rpath,{folder}", f"-l{library}"]
         return build.build(mpi if mpi.endswith("-abi") else mpi.partition("-")[0], sources, *flags)
 
-    def launch(self, bed: Bed, contender: str, timed: list[Cell], *, reports: bool = False) -> Outcome:
-        mpi, _, addition = ("ompi4" if contender in (*APIS, "floor") else contender).partition("+")
-        loader: Command = (self.tiercoll.resolve(), "run") if addition else ()
+    def launch(self, bed: Bed, contender: str, timed: list[Cell], turns: Command = ()) -> Outcome:
+        """Times the cells in `turns` with other jobs. Without those, it only makes the calls, for the report."""
+        mpi = mpi_of(contender)
+        loader: Command = (self.tiercoll.resolve(), "run") if contender.endswith("+tiercoll") else ()
         if contender == "floor":
             flags = (*FLAGS, "-shared", "-fPIC", "-Wno-unused-parameter", "-U_GNU_SOURCE")
             loader = ("env", f"LD_PRELOAD={build.build(mpi, [SOURCES / 'floor.c'], *flags)}")
-        if not (triples := arguments(contender, timed, 0 if reports else self.seconds)):
-            return Outcome(bed.directory, 0, "", "")
         env = {name: value for name, value in os.environ.items() if name.startswith("TIERCOLL_")}
-        env |= {} if reports else {"TIERCOLL_REPORT": ""}
-        program = self.program(contender, mpi)
-        outcome = bed.run([program, *triples], self.layout, mpi, env=env, loader=loader)
+        env |= {"TIERCOLL_REPORT": "", "LIMIT_S": os.environ.get("LIMIT_S", "600")} if turns else {}
+        command = [
+            self.program(contender),
+            *turns,
+            *arguments(contender, timed, self.seconds if turns else 0),
+        ]
+        outcome = bed.run(command, self.layout, mpi, env=env, loader=loader)
         if outcome.status:
             output = outcome.stdout[-500:] + outcome.stderr[:1500]
             sys.exit(f"{output}\n{contender} failed with status {outcome.status}")
@@ -137,7 +153,7 @@ class Runner:
         if not contender.endswith("+tiercoll"):
             return set()
         with tempfile.TemporaryDirectory() as scratch:
-            outcome = self.launch(Bed(Path(scratch)), contender, timed, reports=True)
+            outcome = self.launch(Bed(Path(scratch)), contender, timed)
             report, present = outcome.report, read(outcome)
         reasons = {(row.collective, row.reason) for row in report.left}
         left = {
@@ -153,12 +169,32 @@ class Runner:
             sys.exit(f"{contender} did not serve {', '.join(sorted(unserved))}")
         return left
 
+    def round(self, contenders: Sequence[str], timed: list[Cell]) -> list[Outcome]:
+        """Runs a job of each contender, all at once. They take turns, as colltime/turns.h says."""
+        with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+            paths = [Path(scratch, f"turn-{index}") for index in range(len(contenders))]
+            for path, name in zip(paths, contenders, strict=True):
+                os.mkfifo(path)
+                self.program(name)
+            pipes = [stack.enter_context(path.open("r+b", buffering=0)) for path in paths]
+            pool = stack.enter_context(ThreadPoolExecutor(len(contenders)))
+            jobs = [
+                pool.submit(self.launch, Bed(Path(scratch)), name, timed, ["--turns", own, following])
+                for name, own, following in zip(contenders, paths, [*paths[1:], paths[0]], strict=True)
+            ]
+            pipes[0].write(bytes(self.ranks))
+            if wait(jobs, return_when=FIRST_EXCEPTION).not_done:
+                # One has failed, so the others get all their turns.
+                for pipe in pipes:
+                    pipe.write(bytes(self.ranks * (len(timed) + 2)))
+            return [job.result() for job in jobs]
+
     def measure(self, contenders: Sequence[str], timed: list[Cell]) -> Times:
         """Medians over rounds in which the contenders take turns."""
         samples: dict[str, dict[Cell, list[Sample]]] = {name: defaultdict(list) for name in contenders}
-        with tempfile.TemporaryDirectory() as scratch:
-            for name in list(contenders) * self.rounds:
-                for cell, sample in read(self.launch(Bed(Path(scratch)), name, timed)).items():
+        for _ in range(self.rounds):
+            for name, outcome in zip(contenders, self.round(contenders, timed), strict=True):
+                for cell, sample in read(outcome).items():
                     samples[name][cell].append(sample)
         distances = [one.line_ns for row in samples.values() for some in row.values() for one in some]
         usual = statistics.median(distances or [0])

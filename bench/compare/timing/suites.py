@@ -66,6 +66,12 @@ SUITES = {
     "bf16": Suite("Sums of bf16", cells(each(REDUCTIONS[:3], "bf16"), FEW_SIZES)),
     "pairs": Suite("`MPI_MAXLOC` on pairs", cells(each(REDUCTIONS[:4], "pairs"), [16, *FEW_SIZES[1:]])),
     "strided": Suite("Every second double", cells(each(WITH_DATA, "strided"), [64, 32 * KIB])),
+    "fresh-types": Suite(
+        "A strided type that is made for each call",
+        cells(
+            each(["bcast", "gather", "allgather", "alltoallv", "allreduce"], "strided:fresh"), [64, 4 * KIB]
+        ),
+    ),
     "user-operations": Suite("A user's operation", cells(each(REDUCTIONS, "user"), FEW_SIZES)),
     "skewed": Suite("Skewed v-counts", cells(each(VARYING, "skewed"), [128, *FEW_SIZES[1:]])),
     "late": Suite("One rank 200 µs late", cells(each(ALL, "late"), [8, 256 * KIB])),

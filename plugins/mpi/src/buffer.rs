@@ -17,7 +17,7 @@ const SMALL: usize = 64 << 10;
 /// Memory with unspecified contents, aligned for any predefined type.
 type Block = Box<[MaybeUninit<u128>]>;
 /// Such memory for copies so small that even taking a spare block would show.
-pub(crate) type Pocket = MaybeUninit<[u128; 64]>;
+type Pocket = MaybeUninit<[u128; 64]>;
 
 thread_local! {
     static SPARE: RefCell<Vec<Block>> = const { RefCell::new(Vec::new()) };
@@ -54,6 +54,14 @@ impl Drop for Buffer {
             }
         });
     }
+}
+
+/// Runs `work` on the address of `len` bytes.
+#[inline(always)]
+pub(crate) fn with_room(len: usize, work: impl FnOnce(usize) -> Result) -> Result {
+    let mut pocket = Pocket::uninit();
+    let buffer = if len > size_of::<Pocket>() { Some(Buffer::new(len)?) } else { None };
+    work(buffer.as_ref().map_or(pocket.as_mut_ptr() as usize, |buffer| buffer.0.address()))
 }
 
 /// The memory for all of one call's copies.

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 
 use tiercoll::{Combine, Element, Error, Kernel, Op, Reason, Reduction, Span};
 
-use crate::buffer::{Buffer, Pocket};
+use crate::buffer::with_room;
 use crate::datatype::Layout;
 use crate::packing::{Direction, convert};
 use crate::{Handle, HandleMap, Result, host};
@@ -106,51 +106,71 @@ impl HostOperator {
         host.check("MPI_Reduce_local", code)
     }
 
+    /// Like [`Combine::combine`], in batches of `bytes`.
+    #[inline(never)]
+    unsafe fn combine_batches(&self, spans: [Span; 3], bytes: usize) -> Result {
+        (0..spans[0].chunks(bytes)).try_for_each(|index| {
+            let parts = spans.map(|span| span.chunk(index, bytes));
+            // SAFETY: they are matching parts of the caller's spans.
+            unsafe { self.combine_batch(parts, parts[0].len() / self.layout.size) }
+        })
+    }
+
     /// Like [`Combine::combine`], for `count` elements that are at most a batch.
-    #[inline]
+    #[inline(always)]
     unsafe fn combine_batch(&self, [to, left, right]: [Span; 3], count: usize) -> Result {
         let layout = self.layout;
-        let typed = |span: Span| span.address().wrapping_sub(layout.offset as usize);
+        let typed = |address: usize| address.wrapping_sub(layout.offset as usize);
         // A compiler may assume the alignment of the user's type, and no type's exceeds a factor of its size.
         let alignment = 1 << (layout.size | ALIGNMENT).trailing_zeros();
-        let is_aligned = |span: Span| typed(span) & (alignment - 1) == 0;
-        // A user's function may assign whole structures, so even a lone element needs room for its padding.
-        let into_place = layout.compact && layout.extent == layout.size as isize && is_aligned(to);
-        // It may also write to its first operand, which can be a peer's read-only memory or be needed again.
-        let from_place = self.op.is_some() && is_aligned(left) && to != left;
-        // SAFETY: the spans are the caller's, and each buffer covers every byte of `count` typed elements.
+        let is_aligned = |span: Span| typed(span.address()) & (alignment - 1) == 0;
+        // SAFETY: the spans are the caller's, and the room covers a copy of one after any misalignment.
         unsafe {
+            // A user's function may assign whole structures, so even a lone element needs room for its padding.
+            if !(layout.compact && layout.extent == layout.size as isize && is_aligned(to)) {
+                return self.combine_apart([to, left, right], count);
+            }
+            let copy =
+                |to: usize, from: Span| std::ptr::copy(from.address() as *const u8, to as _, from.len());
+            let reduce = |first: usize| {
+                if to != right {
+                    copy(to.address(), right);
+                }
+                self.reduce(typed(first), typed(to.address()), count)
+            };
+            // It may also write to its first operand, which can be a peer's memory or be needed again.
+            if self.op.is_some() && is_aligned(left) && to != left {
+                return reduce(left.address());
+            }
+            with_room(left.len() + ALIGNMENT, |room| {
+                let first = room + (layout.offset as usize & (ALIGNMENT - 1));
+                copy(first, left);
+                reduce(first)
+            })
+        }
+    }
+
+    /// Like [`combine_batch`](Self::combine_batch), on unpacked copies of both operands.
+    #[inline(never)]
+    unsafe fn combine_apart(&self, [to, left, right]: [Span; 3], count: usize) -> Result {
+        let layout = self.layout;
+        let last = layout.extent * (count as isize - 1);
+        // The type does not tell how much of the padding comes before its first field.
+        let padding = layout.extent.unsigned_abs().saturating_sub(layout.reach);
+        let lowest = layout.offset - padding as isize + last.min(0);
+        let each = (layout.reach + 2 * padding + last.unsigned_abs() + ALIGNMENT).next_multiple_of(ALIGNMENT);
+        // SAFETY: the spans are the caller's, and each half of the room covers `count` typed elements.
+        with_room(2 * each, |room| unsafe {
             let convert = |direction, buffer, packed| {
                 convert(direction, buffer, layout, (packed, count), self.communicator)
             };
-            let reduce_in_place = |first: usize| {
-                if to != right {
-                    std::ptr::copy(right.address() as *const u8, to.address() as *mut u8, to.len());
-                }
-                self.reduce(first, typed(to), count)
-            };
-            if into_place && from_place {
-                return reduce_in_place(typed(left));
-            }
-            let last = layout.extent * (count as isize - 1);
-            // The type does not tell how much of the padding comes before its first field.
-            let padding = layout.extent.unsigned_abs().saturating_sub(layout.reach);
-            let lowest = layout.offset - padding as isize + last.min(0);
-            let room = layout.reach + 2 * padding + last.unsigned_abs() + 2 * ALIGNMENT;
-            let room = room.next_multiple_of(ALIGNMENT);
-            let (mut pocket, len) = (Pocket::uninit(), if into_place { room } else { 2 * room });
-            let buffer = (len > size_of::<Pocket>()).then(|| Buffer::new(len)).transpose()?;
-            let memory = buffer.as_ref().map_or(pocket.as_mut_ptr() as usize, |buffer| buffer.0.address());
-            let first = memory.wrapping_sub(lowest as usize & !(ALIGNMENT - 1));
+            let first = room.wrapping_sub(lowest as usize & !(ALIGNMENT - 1));
+            let second = first.wrapping_add(each);
             convert(Direction::Unpack, first, left)?;
-            if into_place {
-                return reduce_in_place(first);
-            }
-            let second = first.wrapping_add(room);
             convert(Direction::Unpack, second, right)?;
             self.reduce(first, second, count)?;
             convert(Direction::Pack, second, to)
-        }
+        })
     }
 }
 
@@ -158,14 +178,16 @@ impl Combine for HostOperator {
     unsafe fn combine(&self, to: Span, left: Span, right: Span) {
         let Layout { size, extent, .. } = *self.layout;
         let (stride, count) = (size.max(extent.unsigned_abs()), to.len() / size);
-        let batch = if count.saturating_mul(stride) <= BATCH { count } else { (BATCH / stride).max(1) };
-        let (mut failure, mut done) = (self.failure.borrow_mut(), 0);
-        while done < count && failure.is_none() {
-            let count = batch.min(count - done);
-            let parts = [to, left, right].map(|span| span.part(done * size, count * size));
-            // SAFETY: they are matching parts of the caller's spans.
-            *failure = unsafe { self.combine_batch(parts, count) }.err();
-            done += count;
+        // SAFETY: the caller's promise.
+        let outcome = unsafe {
+            if count.saturating_mul(stride) <= BATCH {
+                self.combine_batch([to, left, right], count)
+            } else {
+                self.combine_batches([to, left, right], (BATCH / stride).max(1) * size)
+            }
+        };
+        if let Err(error) = outcome {
+            self.failure.borrow_mut().get_or_insert(error);
         }
     }
 

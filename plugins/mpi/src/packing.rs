@@ -87,6 +87,15 @@ impl Form {
     }
 }
 
+/// Whether the pairs that would fill `padded` are better read where they lie, padding and all, than copied.
+/// The last pair's padding need not exist, but cannot fault on the page of its fields.
+#[inline]
+pub(crate) fn reads_as_padded(layout: &Layout, padded: Span) -> bool {
+    const PAGE: usize = 4096;
+    let last = padded.address() + padded.len() - 1;
+    padded.len() > PAGE && last % PAGE >= layout.extent as usize - layout.reach && !HAS_GPU.load(Relaxed)
+}
+
 /// Like [`convert`], for either form and a buffer that may be on a GPU, where the host may not be able to reach it.
 /// Where there is a GPU, a type that is not within one of its allocations is left to the host: it may span several.
 #[inline]

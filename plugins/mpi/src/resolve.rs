@@ -11,7 +11,7 @@ use crate::buffer::Copies;
 use crate::datatype::{Layout, known};
 use crate::operator::{HostOperator, Operator};
 use crate::packing::Direction::{self, Pack, Unpack};
-use crate::packing::{Form, convert_anywhere};
+use crate::packing::{Form, convert_anywhere, reads_as_padded};
 use crate::{Arguments, Handle, Host, Object, Result, Side};
 
 /// The host gets such a call so that it raises its usual error.
@@ -359,7 +359,10 @@ impl Resolver<'_> {
         }
         let size = form.bytes(region.layout);
         let span = self.direct(region.address, region.count.checked_mul(size).ok_or(INVALID)?)?;
-        if size == region.layout.size || span.is_empty() {
+        if size == region.layout.size
+            || span.is_empty()
+            || direction == Pack && reads_as_padded(region.layout, span)
+        {
             return Ok(span);
         }
         Ok(self.stage(region, (form, span.len()), direction))

@@ -1,4 +1,4 @@
-/* Reductions of structures with padding, which is not theirs to read or write. */
+/* Reductions of structures with padding, which is not theirs to write, and need not exist after the last. */
 #include "harness.h"
 #include <stddef.h>
 #include <sys/mman.h>
@@ -40,17 +40,21 @@ SCENARIO(fields_in_the_padding_of_pairs) {
     }
 }
 
-SCENARIO(pair_at_the_end_of_memory) {
+SCENARIO(pairs_at_the_end_of_memory) {
     size_t page = sysconf(_SC_PAGESIZE);
-    char *memory = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    EXPECT(memory != MAP_FAILED && !mprotect(memory + page, page, PROT_NONE), "no guard page");
-    char *end = memory + page - offsetof(Wide, other);
-    Wide pair = {rank, rank, 0};
-    memcpy(end, &pair, offsetof(Wide, other));
-    MPI_Allreduce(MPI_IN_PLACE, end, 1, MPI_DOUBLE_INT, MPI_MAXLOC, WORLD);
-    memcpy(&pair, end, offsetof(Wide, other));
-    EXPECT(pair.value == ranks - 1 && pair.index == ranks - 1, "a wrong MPI_MAXLOC");
-    munmap(memory, 2 * page);
+    char *memory = mmap(NULL, 4 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    EXPECT(memory != MAP_FAILED && !mprotect(memory + 3 * page, page, PROT_NONE), "no guard page");
+    for (int count = 1; count < 600; count += 500) {
+        /* The last pair ends at the guard, or its padding does. */
+        for (int slack = 0; slack <= (int)sizeof(int); slack += sizeof(int)) {
+            Wide *pairs = (Wide *)(memory + 3 * page - slack + sizeof(int)) - count;
+            for (int i = 0; i < count; i++) pairs[i].value = rank + i, pairs[i].index = rank;
+            MPI_Allreduce(MPI_IN_PLACE, pairs, count, MPI_DOUBLE_INT, MPI_MAXLOC, WORLD);
+            for (int i = 0; i < count; i++)
+                EXPECT(pairs[i].value == ranks - 1 + i && pairs[i].index == ranks - 1, "a wrong MPI_MAXLOC");
+        }
+    }
+    munmap(memory, 4 * page);
 }
 
 static void assign_sums(void *in, void *inout, int *count, MPI_Datatype *type) {

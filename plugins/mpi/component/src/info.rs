@@ -1,6 +1,5 @@
 //! Following the info key that switches tiercoll off for one communicator.
 
-use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int};
 use std::ptr::null;
 use std::sync::OnceLock;
@@ -12,19 +11,14 @@ use crate::module::Module;
 use crate::object::{self, Header};
 use crate::table;
 
-thread_local! {
-    /// The module that this thread is enabling, which is not in its communicator's table yet.
-    static ENABLING: Cell<usize> = const { Cell::new(0) };
-}
-
-/// Has the host tell `module` of the key's values, from the present one on.
+/// Has the host tell our module of the key's values, from the present one on.
 ///
 /// Subscribing takes a tenth as long as making the communicator. So those that start without the key share the
 /// host's list of its subscribers, which is reference-counted and has only us.
 ///
 /// # Safety
-/// `module` is ours, and is being enabled on `communicator`.
-pub unsafe fn follow(module: usize, communicator: Handle) {
+/// Our module is being enabled on `communicator`, and is in its table.
+pub unsafe fn follow(communicator: Handle) {
     static SUBSCRIBERS: OnceLock<usize> = OnceLock::new();
     let (internals, key, key_len) = (internals(), ENABLE_KEY.as_ptr(), ENABLE_KEY.count_bytes());
     let (functions, mut found): (_, c_int) = (&internals.functions, 0);
@@ -41,9 +35,7 @@ pub unsafe fn follow(module: usize, communicator: Handle) {
         {
             return object::retain(shared);
         }
-        ENABLING.set(module);
         (functions.opal_infosubscribe_subscribe)(communicator, key, c"true".as_ptr(), take_value);
-        ENABLING.set(0);
         SUBSCRIBERS.get_or_init(|| {
             let mut list = 0;
             if (functions.opal_hash_table_get_value_ptr)(lists, key, key_len, &mut list) == 0 {
@@ -64,9 +56,9 @@ unsafe extern "C" fn take_value(
     unsafe {
         let is_ours =
             |&module: &usize| module != 0 && (*(module as *const Header)).class == internals().module;
-        let listed =
+        let mut listed =
             table::of(communicator).into_iter().flat_map(|table| (*table).iter().map(|it| it.module));
-        let module = std::iter::once(ENABLING.get()).chain(listed).find(is_ours);
+        let module = listed.find(is_ours);
         let Some((module, enabled)) = module.zip(enables(CStr::from_ptr(value))) else { return null() };
         Module::of(module).communicator.set_enabled(enabled);
         if enabled { null() } else { c"false".as_ptr() }

@@ -5,7 +5,6 @@ use std::ffi::c_int;
 use std::ptr::null;
 use std::sync::Once;
 
-use smallvec::SmallVec;
 use tiercoll_mpi::{Communicator, Handle, host};
 
 use crate::internals::internals;
@@ -22,14 +21,13 @@ const PRIVATE: usize = 640;
 struct Base {
     header: Header,
     enable: unsafe extern "C" fn(usize, Handle) -> c_int,
-    slots: [usize; SLOTS],
 }
 
 /// Our part of a module.
 pub struct Module {
     pub communicator: Communicator,
     table: Cell<*mut Table>,
-    /// What the table held before us. We own a reference to each of these modules.
+    /// What the table held before us. Each entry has brought its reference to its module along.
     beneath: [Cell<Entry>; SLOTS],
 }
 
@@ -70,6 +68,8 @@ pub fn create(communicator: Handle) -> usize {
 }
 
 /// Takes each slot that a module of lower priority has filled. Those are enabled first.
+///
+/// It writes the table itself. The host would copy the functions from the module, counting references for each.
 unsafe extern "C" fn enable(module: usize, communicator: Handle) -> c_int {
     // SAFETY: the host passes our module and its communicator, whose table holds live modules.
     unsafe {
@@ -82,13 +82,15 @@ unsafe extern "C" fn enable(module: usize, communicator: Handle) -> c_int {
         };
         let ours = Module::of(module);
         ours.table.set(table);
-        ours.beneath.as_ptr().cast::<Table>().cast_mut().copy_from_nonoverlapping(table, 1);
-        for (slot, &function) in slots::ENTRIES.iter().enumerate() {
-            (*(module as *mut Base)).slots[slot] =
-                if (*table)[slot].function == 0 { 0 } else { function as usize };
+        let mut taken = 0;
+        for ((entry, beneath), &function) in (*table).iter_mut().zip(&ours.beneath).zip(&slots::ENTRIES) {
+            if entry.function != 0 {
+                beneath.set(std::mem::replace(entry, Entry { function: function as usize, module }));
+                taken += 1;
+            }
         }
-        ours.references().into_iter().for_each(|(module, count)| object::adjust(module, count));
-        info::follow(module, communicator);
+        object::adjust(module, taken);
+        info::follow(communicator);
     }
     0
 }
@@ -98,26 +100,36 @@ unsafe fn disable_of(module: usize) -> *mut Option<unsafe extern "C" fn(usize, H
     (module + internals().disable_offset) as _
 }
 
-/// The host tells only the modules in its table that their communicator ends. `coll/han` leaks unless it is told too.
+/// Gives the slots back as the host closes the first, so that it closes the modules beneath. `coll/han` leaks otherwise.
 unsafe extern "C" fn disable(module: usize, communicator: Handle) -> c_int {
-    // SAFETY: the host passes our module and its communicator, and makes no further call through it.
+    // SAFETY: the host passes our module and its communicator, and keeps a reference to each module until it has
+    // closed all slots. It reads a slot's module again after this call.
     unsafe {
-        // It would call again for each slot.
         disable_of(module).write(None);
-        Module::of(module).let_go(|beneath| {
-            if let Some(disable) = *disable_of(beneath) {
-                disable(beneath, communicator);
+        let (ours, mut given) = (Module::of(module), 0);
+        for (slot, (entry, beneath)) in (*ours.table.get()).iter_mut().zip(&ours.beneath).enumerate() {
+            let (is_ours, theirs) = (entry.module == module, beneath.get().module);
+            if is_ours {
+                (*entry, given) = (beneath.take(), given + 1);
             }
-        });
+            // The host is past the first slot's disabling, and will not see one that a module above us has.
+            if (slot == 0 || !is_ours)
+                && theirs != 0
+                && let Some(disable) = *disable_of(theirs)
+            {
+                disable(theirs, communicator);
+            }
+        }
+        object::adjust(module, -given);
     }
     0
 }
 
 unsafe extern "C" fn destruct(module: usize) {
-    // SAFETY: the host calls this once, on our module.
+    // SAFETY: the host calls this once, on our module, which owns these references.
     unsafe {
-        if (*disable_of(module)).is_some() {
-            Module::of(module).let_go(drop);
+        for entry in Module::of(module).beneath.iter().map(Cell::get).filter(|entry| entry.module != 0) {
+            object::release(entry.module);
         }
         ((module + PRIVATE) as *mut Module).drop_in_place();
     }
@@ -129,32 +141,6 @@ impl Module {
     pub unsafe fn of<'a>(module: usize) -> &'a Self {
         // SAFETY: the caller's promise.
         unsafe { &*((module + PRIVATE) as *const Self) }
-    }
-
-    /// The modules beneath us, each once, and how many slots they have: atomic counting is slow.
-    fn references(&self) -> SmallVec<[(usize, i32); 8]> {
-        let mut counts: SmallVec<[(usize, i32); 8]> = SmallVec::new();
-        for run in self.beneath.chunk_by(|one, next| one.get().module == next.get().module) {
-            let (module, slots) = (run[0].get().module, run.len() as i32);
-            match counts.iter_mut().find(|(known, _)| *known == module) {
-                Some((_, count)) => *count += slots,
-                None if module != 0 => counts.push((module, slots)),
-                None => {}
-            }
-        }
-        counts
-    }
-
-    /// Shows each module beneath to `first`, and drops our references to it. Only once, after the last call.
-    unsafe fn let_go(&self, first: impl Fn(usize)) {
-        for (beneath, count) in self.references() {
-            first(beneath);
-            // SAFETY: we own that many references.
-            unsafe {
-                object::adjust(beneath, 1 - count);
-                object::release(beneath);
-            }
-        }
     }
 
     /// Passes a call on to the module beneath us in `slot`.
