@@ -21,8 +21,13 @@ pub trait Host: Send + Sync {
     /// Lets the host advance its own messages, which a peer may need before it can join our call.
     fn progress(&self);
 
-    /// Whether a call into the host has offered this thread's core to others since this was last asked.
-    fn has_yielded(&self) -> bool {
+    /// Whether it gives the core away whenever it polls in vain, as it does when it has more ranks than cores.
+    fn yields(&self) -> bool {
+        false
+    }
+
+    /// Whether this thread has polled it in vain since this was last asked.
+    fn was_polled(&self) -> bool {
         false
     }
 
@@ -75,6 +80,7 @@ impl Context {
             report: Report::new(&settings),
             accord: Accord::new(&settings),
             settings,
+            crowding: Crowding::new(host.as_ref().is_some_and(|host| host.yields())),
             host,
             location,
             shared,
@@ -86,7 +92,6 @@ impl Context {
             requests: Requests::default(),
             spares: Spares::default(),
             symmetric: Heap::default(),
-            crowding: Crowding::default(),
         });
         if context.settings.progress_thread {
             context.start_progress_thread();

@@ -26,18 +26,26 @@ const TERM: Duration = Duration::from_millis(100);
 /// It is observed rather than derived from the topology, which says nothing of other jobs, of threads, or of
 /// ranks in other containers: the kernel counts each yield that switches threads. Yielding to an unrelated
 /// process only makes a short wait long, so a crowd is believed in once spinning has failed, and only for a term.
-#[derive(Default)]
-pub struct Crowding(AtomicBool);
+pub struct Crowding {
+    is_crowded: AtomicBool,
+    /// Whether the host yields in its own waits. That settles it, and better than a count can: the scheduler
+    /// ignores many yields even in a crowd.
+    host_yields: bool,
+}
 
 impl Crowding {
+    pub fn new(host_yields: bool) -> Self {
+        Self { is_crowded: host_yields.into(), host_yields }
+    }
+
     /// How long a blocking call should spin on a flag.
     #[inline]
     pub fn spins(&self) -> u32 {
-        if self.0.load(Relaxed) { 0 } else { SPINS }
+        if self.is_crowded.load(Relaxed) { 0 } else { SPINS }
     }
 
-    /// Ends round `round` of a wait.
-    fn pass(&self, crowded: bool, round: u64, host_has_yielded: impl FnOnce() -> bool) {
+    /// Ends round `round` of a wait, where the host has not settled the matter.
+    fn pass(&self, crowded: bool, round: u64) {
         thread_local! {
             /// The rounds of the current sample, across waits, and the count of switches at its start.
             static SEEN: Cell<(u32, i64)> = const { Cell::new((0, 0)) };
@@ -47,10 +55,7 @@ impl Crowding {
         let outlasts = |time: Duration| SINCE.get().is_none_or(|since| since.elapsed() >= time);
         let mut verdict = crowded;
         if crowded {
-            // After two yields in a row, a message would wait for a second turn of every other rank.
-            if !host_has_yielded() {
-                std::thread::yield_now();
-            }
+            std::thread::yield_now();
         } else if round == CLOCK_PERIOD {
             SINCE.set(Some(Instant::now()));
         } else if round.is_multiple_of(CLOCK_PERIOD) && outlasts(PATIENCE) {
@@ -59,7 +64,7 @@ impl Crowding {
             verdict = involuntary_switches() > before;
         }
 
-        // A host that yields in its own progress call shows a crowd here too.
+        // A host that yields without having said so shows a crowd here too.
         let (rounds, before) = SEEN.get();
         if rounds < SAMPLE && verdict == crowded {
             return SEEN.set((rounds + 1, before));
@@ -71,7 +76,7 @@ impl Crowding {
         }
         if verdict != crowded {
             SINCE.set(Some(Instant::now()));
-            self.0.store(verdict, Relaxed);
+            self.is_crowded.store(verdict, Relaxed);
         }
     }
 }
@@ -101,11 +106,16 @@ impl Context {
 
     #[inline(never)]
     fn idle(&self, round: u64) {
-        let crowded = self.crowding.0.load(Relaxed);
+        let crowded = self.crowding.is_crowded.load(Relaxed);
         self.progress();
         if let Some(host) = self.host.as_ref().filter(|_| !crowded || round.is_multiple_of(HOST_PERIOD)) {
             host.progress();
         }
-        self.crowding.pass(crowded, round, || self.host.as_ref().is_some_and(|host| host.has_yielded()));
+        if !self.crowding.host_yields {
+            self.crowding.pass(crowded, round);
+        } else if !self.host.as_ref().is_some_and(|host| host.was_polled()) {
+            // After two yields in a row, a message would wait for a second turn of every other rank.
+            std::thread::yield_now();
+        }
     }
 }

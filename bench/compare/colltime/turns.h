@@ -2,6 +2,7 @@
  * only times that were taken together compare. The jobs form a ring of named pipes, and sleep until theirs has a
  * byte for each rank. */
 #include <fcntl.h>
+#include <sched.h>
 #include <unistd.h>
 
 static int own_turn = -1, next_turn = -1;
@@ -11,8 +12,23 @@ static void open_turns(const char *own, const char *next) {
     if ((next_turn = open(next, O_RDWR)) < 0) fail("cannot open", next);
 }
 
+/* Deals the ranks to the cores that they may use, without binding them. They all wake up on their waker's. */
+static void spread(void) {
+    cpu_set_t allowed, one;
+    if (sched_getaffinity(0, sizeof allowed, &allowed)) return;
+    int core = -1;
+    for (int left = me % CPU_COUNT(&allowed); left >= 0; left -= !!CPU_ISSET(core, &allowed)) core++;
+    CPU_ZERO(&one);
+    CPU_SET(core, &one);
+    sched_setaffinity(0, sizeof one, &one);
+    MPI_Barrier(MPI_COMM_WORLD);
+    sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 static void await_turn(void) {
-    if (own_turn >= 0 && read(own_turn, &(char){0}, 1) != 1) fail("cannot await", "its turn");
+    if (own_turn < 0) return;
+    if (read(own_turn, &(char){0}, 1) != 1) fail("cannot await", "its turn");
+    spread();
 }
 
 static void pass_turn(void) {

@@ -151,7 +151,7 @@ pub struct Host {
     pub(crate) open_mpi: OpenMpi,
     pub(crate) shell: &'static dyn Shell,
     /// Why the program's non-blocking calls cannot be served, if they cannot.
-    pub(crate) unhooked: Option<Reason>,
+    pub unhooked: Option<Reason>,
     /// `MPI_COMM_WORLD`.
     pub world: Handle,
     pub(crate) packed: Handle,

@@ -1,7 +1,7 @@
 //! What the process has once: the engine's context, and the start and end of its life in MPI.
 
 use std::cell::Cell;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use tiercoll::{Context, Settings};
 
@@ -35,11 +35,14 @@ impl tiercoll::Host for Driver {
         }
     }
 
-    fn has_yielded(&self) -> bool {
-        static YIELDS: LazyLock<Option<usize>> =
-            LazyLock::new(|| host().library.data("opal_progress_yield_when_idle"));
-        // SAFETY: it is the address of Open MPI's `bool`.
-        HAS_POLLED.take() && YIELDS.is_some_and(|flag| unsafe { (flag as *const bool).read_volatile() })
+    fn yields(&self) -> bool {
+        let flag = host().library.data("opal_progress_yield_when_idle");
+        // SAFETY: it is the address of Open MPI's `bool`, which is settled once MPI has started.
+        flag.is_some_and(|flag| unsafe { *(flag as *const bool) })
+    }
+
+    fn was_polled(&self) -> bool {
+        HAS_POLLED.take()
     }
 
     fn is_thread_safe(&self) -> bool {

@@ -61,7 +61,8 @@ impl Symbol {
     /// Where a call of the `MPI_` name goes, given our function `ours`, and whether all later ones do too.
     #[cold]
     pub fn route(&self, ours: usize) -> (usize, bool) {
-        match (self.find_profiler(), crate::shell::stands_aside()) {
+        let is_about_requests = ["Start", "Wait", "Test"].iter().any(|verb| self.name.starts_with(verb));
+        match (self.find_profiler(), crate::shell::stands_aside(is_about_requests)) {
             (profiler @ 1.., _) => (profiler, true),
             (0, Some(true)) => (self.find().unwrap_or(ours), true),
             (0, decided) => (ours, decided.is_some()),

@@ -47,9 +47,9 @@ pub fn attached() -> Option<&'static Host> {
     FUNCTIONS.get_or_init(attach).as_ref().map(|_| host())
 }
 
-/// Whether every call goes straight to the host, if a call has found that out.
-pub fn stands_aside() -> Option<bool> {
-    FUNCTIONS.get().map(Option::is_none)
+/// Whether every call goes straight to the host, or every one `about_requests`, if a call has found that out.
+pub fn stands_aside(about_requests: bool) -> Option<bool> {
+    Some(FUNCTIONS.get()?.is_none() || about_requests && host().unhooked.is_some())
 }
 
 /// The host's functions, once [`attached`] has given the host.
