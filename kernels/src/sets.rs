@@ -33,9 +33,14 @@ pub trait Compiled {
     const KERNEL: Kernel;
 }
 
-/// Declares a module whose `SET` holds every kernel, compiled with the given attribute.
+/// The shortest vector that is worth 512-bit instructions. One of them slows the whole core by 1 to 2% for about a
+/// millisecond, which in a program of many small calls is most of the time.
+const WIDE: usize = 4 << 10;
+
+/// Declares a module whose `SET` holds every kernel, compiled with the given attribute. Vectors that are not
+/// [`WIDE`] take the loop of the module `$narrow`.
 macro_rules! set {
-    ($module:ident, $name:expr, $f16:ty $(, #[$target:meta])?) => {
+    ($module:ident, $narrow:ident, $name:expr, $f16:ty $(, #[$target:meta])?) => {
         pub mod $module {
             use super::*;
 
@@ -60,6 +65,8 @@ macro_rules! set {
                 unsafe {
                     if bytes < LINE {
                         blocks::short::<R>(to, left, right, bytes)
+                    } else if bytes < WIDE {
+                        super::$narrow::long::<R>(to, left, right, bytes)
                     } else {
                         long::<R>(to, left, right, bytes)
                     }
@@ -68,7 +75,7 @@ macro_rules! set {
 
             $(#[$target])?
             #[inline(never)]
-            unsafe fn long<R: Reduce>(to: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
+            pub(super) unsafe fn long<R: Reduce>(to: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
                 // SAFETY: as in `apply`.
                 unsafe { blocks::long::<R>(to, left, right, bytes, Target::<R>::KERNEL) }
             }
@@ -86,14 +93,15 @@ const BASELINE: &str = if cfg!(target_feature = "neon") {
 };
 
 #[cfg(target_arch = "aarch64")]
-set!(baseline, BASELINE, crate::binary16::Arithmetic<PRODUCT>);
+set!(baseline, baseline, BASELINE, crate::binary16::Arithmetic<PRODUCT>);
 #[cfg(not(target_arch = "aarch64"))]
-set!(baseline, BASELINE, crate::float::Arithmetic<crate::float::F16, PRODUCT>);
+set!(baseline, baseline, BASELINE, crate::float::Arithmetic<crate::float::F16, PRODUCT>);
 #[cfg(target_arch = "x86_64")]
-set!(avx2, "avx2", crate::binary16::Arithmetic<PRODUCT>, #[multiversion::target("x86_64+avx2+f16c")]);
+set!(avx2, avx2, "avx2", crate::binary16::Arithmetic<PRODUCT>, #[multiversion::target("x86_64+avx2+f16c")]);
 #[cfg(target_arch = "x86_64")]
 set!(
     avx512,
+    avx2,
     "avx512",
     crate::binary16::Arithmetic<PRODUCT>,
     #[multiversion::target("x86_64+avx512f+avx512bw+avx512dq+avx512vl")]
