@@ -32,9 +32,7 @@ impl State {
             return Ok(false);
         }
         let signature = Signature::new(call, reduction.code());
-        if self.channel.is_some() {
-            self.stalls.enter(signature);
-        }
+        self.stalls.enter(signature);
         board.enter(signature);
         let executor = &Executor::<true> { team: self, board, reduction, signature, spins: 0 };
         let outcome =

@@ -36,13 +36,8 @@ impl Team {
     /// Stands for this team and how far its calls have come, and is never 0. If a rank has missed a call, what the
     /// others sent is still there, and the team's next user would take it for its own.
     pub(super) fn label(&self) -> u64 {
-        let team = &*self.0;
-        let progress = match (&team.board, &team.channel) {
-            (Some(board), None) => board.position().0,
-            _ => team.stalls.calls(),
-        };
         // The name is odd and random.
-        team.name ^ progress << 1
+        self.0.name ^ self.0.stalls.calls() << 1
     }
 
     /// Ends this rank's use of the team, like dropping it. If all its ranks do so after the same calls, and then join

@@ -42,7 +42,6 @@ impl Stalls {
         self.signature(self.calls.get()).set(signature);
     }
 
-    /// How many calls have begun. Only a team on several nodes counts them all.
     pub fn calls(&self) -> u64 {
         self.calls.get()
     }

@@ -54,6 +54,16 @@ def test_cross_memory_attach_refused(bed, variable, values):
     assert [fallback["facility"] for fallback in report.fallbacks] == ["single_copy"]
 
 
+def test_an_alltoall_in_place_survives_a_refusal_in_mid_call(bed):
+    names = "large.alltoall_in_place refusal.from_now_on large.alltoall_in_place"
+    env, wrapper = {"TIERCOLL_RULES": "alltoall:@single_copy"}, per_rank("REFUSE_LATER", ["", "attach-eperm"])
+    report = bed.scenarios(names, OneHost(3), env=HOST_WITHOUT_ATTACH | env, wrapper=wrapper).report
+    assert sorted((row.algorithm == "single_copy", row.calls) for row in report.served) == [
+        (False, 1),
+        (True, 1),
+    ]
+
+
 def test_no_shared_memory_on_one_rank(bed):
     outcome = bed.scenarios("placement", OneHost(4), wrapper=per_rank("REFUSE", ["", "memfd"]))
     outcome.report.assert_all_left("shared memory")

@@ -56,6 +56,14 @@ def test_creating_and_freeing_leaks_nothing(bed, mpi):
     assert outcome.measured["descriptors_leaked"] == 0
 
 
+@full
+def test_the_modules_beneath_are_closed_with_the_communicator(bed):
+    """Open MPI 5 uses `coll/han` across hosts, which leaks unless it is told that a communicator ends."""
+    outcome = bed.scenarios("resources.duplicate_and_free", Hosts((2, 1)), "ompi5")
+    outcome.report.assert_served(["barrier"], "host")
+    assert outcome.measured["bytes_leaked"] <= 32 * KIB
+
+
 @each_mpi("ompi4", "ompi5", "mpich5")
 def test_concurrent_calls_on_two_hundred_communicators(bed, mpi):
     report = bed.scenarios(

@@ -126,7 +126,7 @@ class Runner:
         return build.build(mpi if mpi.endswith("-abi") else mpi.partition("-")[0], sources, *flags)
 
     def launch(self, bed: Bed, contender: str, timed: list[Cell], turns: Command = ()) -> Outcome:
-        """Times the cells in `turns` with other jobs. Without those, it only makes the calls, for the report."""
+        """Times the cells in `turns` with other jobs. Without those, it only fills the report."""
         mpi = mpi_of(contender)
         loader: Command = (self.tiercoll.resolve(), "run") if contender.endswith("+tiercoll") else ()
         if contender == "floor":

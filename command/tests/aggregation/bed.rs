@@ -224,7 +224,7 @@ impl Sum {
     pub fn start(team: &Team, words: Vec<u64>) -> Arc<Self> {
         let started = Arc::new(Self { words: words.into(), result: None.into() });
         // SAFETY: the operation owns its buffer, and one thread uses the team.
-        unsafe { team.start(team.plan(&Query::new(&started.call(), &sum())).unwrap(), started.clone()) };
+        unsafe { team.start(team.plan(&Query::new(&started.call(), &sum())).unwrap(), &started) };
         started
     }
 

@@ -38,3 +38,12 @@ SCENARIO(past_2_gib) {
     for (size_t i = 0; i < words; i++) EXPECT_EQUAL(buffer[i], i);
     free(buffer);
 }
+
+SCENARIO(alltoall_in_place) {
+    enum { COUNT = 100000 };
+    int *blocks = allocate(ranks * COUNT * sizeof *blocks);
+    for (int i = 0; i < ranks * COUNT; i++) blocks[i] = ranks * i + rank;
+    MPI_Alltoall(MPI_IN_PLACE, 0, MPI_INT, blocks, COUNT, MPI_INT, WORLD);
+    for (int i = 0; i < ranks * COUNT; i++) EXPECT_EQUAL(blocks[i], ranks * (rank * COUNT + i % COUNT) + i / COUNT);
+    free(blocks);
+}

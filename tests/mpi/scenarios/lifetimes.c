@@ -90,6 +90,25 @@ static int sum_while_finalizing(MPI_Comm self, int key, void *value, void *state
 }
 
 /* Libraries clean up from an attribute of MPI_COMM_SELF, and may still call collectives there. */
+/* The host gives each new type the handle of the last, while one type outlasts them all. */
+SCENARIO(a_type_for_every_call) {
+    enum { ROWS = 5, WIDEST = 7 };
+    MPI_Datatype lasting, passing;
+    MPI_Type_vector(ROWS, 1, WIDEST, MPI_INT, &lasting);
+    MPI_Type_commit(&lasting);
+    for (int turn = 0; turn < 150; turn++) {
+        int stride = turn % 3 == 2 ? WIDEST : 1 + turn % WIDEST, root = turn % ranks, numbers[ROWS * WIDEST];
+        MPI_Type_vector(ROWS, 1, stride, MPI_INT, &passing);
+        MPI_Type_commit(&passing);
+        for (int i = 0; i < LENGTH(numbers); i++) numbers[i] = rank == root ? i : -1;
+        MPI_Bcast(numbers, 1, turn % 3 == 2 ? lasting : passing, root, WORLD);
+        MPI_Type_free(&passing);
+        for (int i = 0; i < LENGTH(numbers); i++)
+            EXPECT_EQUAL(numbers[i], rank == root || (i % stride == 0 && i / stride < ROWS) ? i : -1);
+    }
+    MPI_Type_free(&lasting);
+}
+
 SCENARIO(collective_inside_finalize) {
     int key;
     MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, sum_while_finalizing, &key, NULL);

@@ -85,3 +85,31 @@ SCENARIO(user_operation_that_assigns_structures) {
     free(own);
     free(sums);
 }
+
+typedef struct {
+    double other[200], value;
+} Late;
+
+static void assign_largest(void *in, void *inout, int *count, MPI_Datatype *type) {
+    (void)type;
+    Late *left = in, *right = inout;
+    for (int i = 0; i < *count; i++) {
+        if (left[i].value > right[i].value) right[i] = left[i];
+        left[i] = (Late){0};
+    }
+}
+
+SCENARIO(user_operation_on_structures_that_begin_with_padding) {
+    MPI_Datatype field, type;
+    MPI_Type_create_hindexed_block(1, 1, &(MPI_Aint){offsetof(Late, value)}, MPI_DOUBLE, &field);
+    MPI_Type_create_resized(field, 0, sizeof(Late), &type);
+    MPI_Type_commit(&type);
+    MPI_Op op;
+    MPI_Op_create(assign_largest, true, &op);
+    Late both[2] = {{.other = {rank}, .value = rank}, {.value = -rank}};
+    MPI_Allreduce(MPI_IN_PLACE, both, 2, type, op, WORLD);
+    EXPECT(both[0].value == ranks - 1 && both[1].value == 0 && both[0].other[0] == rank, "a wrong maximum");
+    MPI_Op_free(&op);
+    MPI_Type_free(&type);
+    MPI_Type_free(&field);
+}

@@ -69,6 +69,18 @@ SCENARIO(create_and_free_many_times) {
     measured("descriptors_leaked", most(open_descriptors() - descriptors));
 }
 
+SCENARIO(duplicate_and_free) {
+    long long memory = 0;
+    for (int cycle = -100; cycle < 300; cycle++) {
+        MPI_Comm comm;
+        if (cycle == 0) memory = memory_in_use();
+        MPI_Comm_dup(WORLD, &comm);
+        MPI_Barrier(comm);
+        MPI_Comm_free(&comm);
+    }
+    measured("bytes_leaked", most(memory_in_use() - memory));
+}
+
 SCENARIO(concurrent_calls_on_many_communicators) {
     enum { COUNT = 201 };
     MPI_Comm comms[COUNT];
