@@ -4,7 +4,7 @@
 #   make dist        a tarball in DIST (target/dist) that works wherever it is unpacked
 #   make test        the Rust tests, then the whole-system tests on Debian's Open MPI
 #   make test-full   the tests that need root, further MPIs or long runs
-#   make soak        ten million calls with stalls, and 400 ranks killed
+#   make soak        ten million calls with stalls, 400 ranks killed, and more large simulations
 #   make bench       tiercoll against the other libraries, into docs/performance.md; needs root
 #   make gpu-bundle  an archive that checks the GPU path on a machine with a GPU and PyTorch
 #   make lint        formatters, linters and the documentation build
@@ -54,6 +54,7 @@ test-full: peers build $(VENV)/pytest $(VENV)/charts
 
 soak: build $(VENV)/pytest
 	@$(APT) $(OPEN_MPI)
+	ALL_LAYOUTS=1 cargo test --workspace --test scale -- --nocapture
 	KILLS=200 cargo test --workspace --test reliability -- --nocapture
 	SOAK_CALLS=10000000 $(VENV)/pytest -s tests/reliability/test_soak.py
 

@@ -96,7 +96,7 @@ impl fmt::Display for Collective {
 /// | reduce, allreduce, scan, exscan | one | one | `send` is `recv` | the vector |
 /// | gather(v), allgather(v) | one | a block a rank | `send` is this rank's block | the largest block |
 /// | scatter(v) | a block a rank | one | `recv` is the root's block | the largest block |
-/// | alltoall(v, w) | a block a rank | a block a rank | see [`Plan::exchanges_in_place`](crate::Plan::exchanges_in_place) | the largest block |
+/// | alltoall(v, w) | a block a rank | a block a rank | see [`Plan::needs_input_aside`](crate::Plan::needs_input_aside) | the largest block |
 /// | reduce_scatter(_block) | adjacent blocks | one | never | the largest block |
 ///
 /// A side that MPI ignores on this rank is [`Blocks::NONE`]. Nothing else overlaps.

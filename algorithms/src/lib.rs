@@ -9,6 +9,7 @@
 
 mod call;
 mod error;
+mod in_place;
 mod offload;
 mod placement;
 mod rank;

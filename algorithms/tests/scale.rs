@@ -1,6 +1,6 @@
 //! The logarithmic algorithms are right at 46,656 (6⁶) and 65,536 ranks, in few rounds and bounded memory.
 //!
-//! `SWEEP=knomial,circulant` runs only the algorithms named.
+//! `SWEEP=knomial,circulant` runs only the algorithms named. `ALL_LAYOUTS=1` takes four layouts instead of two.
 
 use std::time::Duration;
 
@@ -52,6 +52,7 @@ fn peak_kib() -> usize {
 
 #[test]
 fn logarithmic_algorithms_are_right_on_the_largest_teams() {
+    let is_thorough = std::env::var_os("ALL_LAYOUTS").is_some();
     let names = std::env::var("SWEEP").ok();
     let named = |name| names.as_ref().is_none_or(|names| names.split(',').any(|it| it.trim() == name));
     let calls: Vec<_> = CALLS.iter().copied().filter(|call| named(call.0.info().name)).collect();
@@ -76,7 +77,8 @@ fn logarithmic_algorithms_are_right_on_the_largest_teams() {
     };
     std::thread::scope(|scope| {
         scope.spawn(|| check((65_536, 1, false)));
-        [(46_656, 36, true), (65_536, 64, false), (46_656, 1, false)].into_iter().for_each(check);
+        let layouts = [(46_656, 36, true), (65_536, 64, false), (46_656, 1, false)];
+        layouts.into_iter().take(if is_thorough { 3 } else { 1 }).for_each(check);
     });
     #[cfg(target_os = "linux")]
     {

@@ -20,8 +20,6 @@ const SMALLEST: usize = 64 << 10;
 const HEADER: usize = 256;
 
 static DEVICES: Mutex<Vec<Arc<Device>>> = Mutex::new(Vec::new());
-/// How many streams wait for the progress thread. A driver call that waits for the device would then never return.
-pub static SHUT_GATES: Mutex<usize> = Mutex::new(0);
 
 pub struct Device {
     pub driver: &'static Driver,
@@ -34,6 +32,8 @@ pub struct Device {
     canary: (usize, u64),
     streams: Mutex<Vec<usize>>,
     blocks: Mutex<Vec<Span>>,
+    /// How many streams wait for the progress thread, which then may make no call that waits for the device.
+    pub shut_gates: Mutex<usize>,
 }
 
 impl Device {
@@ -62,8 +62,8 @@ impl Device {
             }
             return Ok(device.clone());
         }
-        let (streams, blocks) = Default::default();
-        let mut device = Self { driver, key, context, uuid, canary: (0, 0), streams, blocks };
+        let (streams, blocks, shut_gates) = Default::default();
+        let mut device = Self { driver, key, context, uuid, canary: (0, 0), streams, blocks, shut_gates };
         let canary = device.allocate(HEADER)?.address();
         device.canary = (canary, driver.attributes(canary).buffer);
         devices.push(Arc::new(device));
@@ -102,7 +102,9 @@ impl Device {
 
     /// At least `len` bytes that the device can copy to and from by itself.
     pub fn pin(self: &Arc<Self>, len: usize) -> Result<Pinned> {
-        let len = HEADER + if len <= KEPT / 4 { len.max(SMALLEST).next_power_of_two() } else { len };
+        // Few sizes, so that blocks are used again even while none can be freed.
+        let above = len.max(SMALLEST).next_power_of_two();
+        let len = HEADER + if len <= KEPT / 4 { above } else { len.next_multiple_of(above / 8) };
         let mut blocks = self.blocks.lock().unwrap();
         let found = blocks.iter().rposition(|&block| block.len() == len && is_idle(block));
         let found = found.map(|index| blocks.remove(index));
@@ -116,7 +118,7 @@ impl Device {
 
     /// Frees the pinned memory that is past the limit, unless a gate is shut: the driver may wait for the device.
     pub fn trim(&self) {
-        let gates = SHUT_GATES.lock().unwrap();
+        let gates = self.shut_gates.lock().unwrap();
         if *gates > 0 {
             return;
         }
@@ -153,7 +155,7 @@ fn is_idle(block: Span) -> bool {
 
 /// Page-locked memory, which goes back to its device's pool.
 pub struct Pinned {
-    device: Arc<Device>,
+    pub device: Arc<Device>,
     block: Span,
 }
 

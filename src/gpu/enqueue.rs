@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_EQ;
 
-use super::device::{Device, SHUT_GATES, Stream};
+use super::device::{Device, Stream};
 use super::driver::Driver;
 use super::library::invoke;
 use super::mirror::{Mirror, buffers};
@@ -61,7 +61,7 @@ impl Operation for Gated {
     fn complete(&self, result: Result) {
         self.outcome.get_or_init(|| result);
         self.mirror.pinned.word().store(DONE, Release);
-        *SHUT_GATES.lock().unwrap() -= 1;
+        *self.mirror.pinned.device.shut_gates.lock().unwrap() -= 1;
     }
 }
 
@@ -229,7 +229,7 @@ impl Team {
         let Some(typing) = work.typing().filter(|_| !work.overlaps()) else { return Ok(None) };
         let device = work.fit_device()?;
         if gpu.nccl.get().is_none() {
-            team.context.wait_until(|| if team.is_blocking() { Poll::Ready(()) } else { Poll::Pending });
+            self.drain();
             let setup = async {
                 work.agree(Verdict::Mixed).await?;
                 work.communicator(&stream.device).await
@@ -273,7 +273,7 @@ impl Team {
             write(LOADED)?;
             // From here the host's part always runs, so the stream is never left waiting.
             team.gpu.as_ref().map(|gpu| gpu.gated.fetch_add(1, Release));
-            *SHUT_GATES.lock().unwrap() += 1;
+            *device.shut_gates.lock().unwrap() += 1;
             self.start(plan, &gated);
             device.within(|| invoke!(device.driver, cuStreamWaitValue32_v2(handle, address, DONE, equal)))?;
             gated.mirror.store(stream)?;

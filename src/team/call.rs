@@ -42,7 +42,7 @@ impl State {
 
     #[inline(never)]
     fn run_large(&self, executor: &Executor<true>, plan: &Plan, call: &Call) -> Result {
-        if self.suits_mapping(call) && at_once(move || self.try_mapped(executor, plan, call))? {
+        if at_once(move || self.try_mapped(executor, plan, call))? {
             return Ok(());
         }
         plan.run_blocking(executor, call)
@@ -112,11 +112,7 @@ impl State {
                 call
             };
             board.enter(signature);
-            let mapped = match call.bytes >= SHARE && self.suits_mapping(call) {
-                true => self.try_mapped(&executor, plan, working).await,
-                false => Ok(false),
-            };
-            let outcome = match mapped {
+            let outcome = match self.try_mapped(&executor, plan, working).await {
                 Ok(false) => plan.run(&executor, working).await,
                 ended => ended.map(drop),
             };
@@ -190,22 +186,10 @@ impl State {
         call: &Call<'a>,
         copies: &'a mut SmallVec<[Span; 16]>,
     ) -> Result<Call<'a>> {
-        let ranks = self.roster.shape.ranks;
-        let saved = |from: Span| memory.scratch(from.len()).inspect(|&to| memory.copy(to, from));
-        Ok(match (call.collective, call.send) {
-            (ReduceScatter | ReduceScatterBlock, _) => {
-                Call { recv: Blocks::Even(memory.scratch(call.output().len())?), ..*call }
-            }
-            (_, Blocks::Even(first)) => {
-                let all = saved(Span::new(first.address(), ranks * first.len()))?;
-                Call { send: Blocks::Even(all.part(0, first.len())), ..*call }
-            }
-            (_, Blocks::Listed(blocks)) => {
-                let unless_own = |(to, &block)| if to == self.roster.rank { Ok(block) } else { saved(block) };
-                *copies = blocks.iter().enumerate().map(unless_own).collect::<Result<_>>()?;
-                Call { send: Blocks::Listed(copies), ..*call }
-            }
-        })
+        if call.collective.reduces() {
+            return Ok(Call { recv: Blocks::Even(memory.scratch(call.output().len())?), ..*call });
+        }
+        call.with_input_aside(memory, (self.roster.rank, self.roster.shape.ranks), copies)
     }
 
     /// Does without the algorithm from now on if it was refused, and gives up on the team after any other error.
@@ -274,14 +258,10 @@ pub(super) fn is_void(call: &Call) -> bool {
 /// Whether the call is in place in a way that `plan` does not handle itself.
 #[inline(always)]
 fn overlaps(board: &SharedBoard, plan: &Plan, call: &Call) -> bool {
-    let is_in_place = match (call.collective, &call.send, &call.recv) {
-        _ if call.collective < Alltoall => false,
-        (ReduceScatter | ReduceScatterBlock, ..) => return call.output().address() == call.input().address(),
-        (Alltoall | Alltoallv | Alltoallw, Blocks::Even(send), Blocks::Even(recv)) => send == recv,
-        (Alltoall | Alltoallv | Alltoallw, Blocks::Listed(send), Blocks::Listed(recv)) => send == recv,
-        _ => false,
-    };
-    is_in_place && !plan.exchanges_in_place(call, board.me, board.members())
+    match call.collective {
+        ReduceScatter | ReduceScatterBlock => call.output().address() == call.input().address(),
+        _ => plan.needs_input_aside(call, board.me, board.members()),
+    }
 }
 
 /// A signature in words.

@@ -22,13 +22,14 @@ fn is_exact(reduction: &Reduction) -> bool {
 
 impl State {
     /// Whether calls like this one are offered. It depends on nothing that differs between ranks.
-    pub(super) fn suits_mapping(&self, call: &Call) -> bool {
+    #[inline]
+    fn suits_mapping(&self, call: &Call) -> bool {
         let shape = &self.roster.shape;
         let sharers = if matches!(call.collective, Bcast | Reduce | Allreduce) { shape.ranks } else { 1 };
-        self.context.host.is_none()
+        call.bytes >= SHARE * sharers
+            && self.context.host.is_none()
             && shape.nodes == 1
             && shape.ranks <= MOST_RANKS
-            && call.bytes >= SHARE * sharers
             && mapped::COLLECTIVES.contains(&call.collective)
     }
 
@@ -37,7 +38,7 @@ impl State {
         (self.was_mapped.get() && self.suits_mapping(call)).then_some(mapped::NAME)
     }
 
-    /// Starts a call that suits mapping and has been entered. False if it is left to `plan`, whose bits it would have given.
+    /// Starts a call that has been entered. False if it is left to `plan`, whose bits it would have given.
     #[inline]
     pub(super) async fn try_mapped<const BLOCKS: bool>(
         &self,
@@ -48,7 +49,8 @@ impl State {
         let is_left_fold = || {
             (plan.algorithm.info().limits)(&self.roster.shape).is_some_and(|it| it.order == Order::LeftFold)
         };
-        let is_done = (!call.collective.reduces() || is_left_fold() || is_exact(executor.reduction))
+        let is_done = self.suits_mapping(call)
+            && (!call.collective.reduces() || is_left_fold() || is_exact(executor.reduction))
             && mapped::run(executor, &Views::new(&self.context.symmetric, executor.board), call).await?;
         self.was_mapped.set(is_done);
         Ok(is_done)

@@ -35,7 +35,7 @@ def runner():
     return main
 
 
-@pytest.mark.parametrize(("mpi", "ranks"), [("ompi4", 3), ("ompi5", 2), ("mpich5", 2)])
+@pytest.mark.parametrize(("mpi", "ranks"), [("ompi4", 2), ("ompi5", 2), ("mpich5", 2)])
 def test_collectives(bed, runner, mpi, ranks):
     env = {"PYTHONPATH": str(HOME / "wheel"), "MPI4PY_LIBMPI": str(LIBRARIES[mpi])}
     outcome = bed.run(

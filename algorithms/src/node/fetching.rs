@@ -42,7 +42,7 @@ fn long(&Parameters { threshold, segment, .. }: &Parameters) -> Range<usize> {
 
 /// Whether the call is left to [`swap`].
 #[inline]
-pub(super) fn swaps(call: &Call, me: usize, members: usize, parameters: &Parameters) -> bool {
+pub(crate) fn swaps(call: &Call, me: usize, members: usize, parameters: &Parameters) -> bool {
     let is_long = |side: Blocks| long(parameters).contains(&side.get(me ^ 1).len());
     members == 2 && !is_long(call.send) && !is_long(call.recv)
 }

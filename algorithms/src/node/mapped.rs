@@ -88,8 +88,8 @@ pub async fn run(board: &impl Board, mappings: &impl Mappings, call: &Call<'_>) 
     let (own, step) = (own(call, board.members(), board.member()), board.reserve(1));
     let name = |span: Span| if span.is_empty() { Some(Name::default()) } else { mappings.name(span) };
     // In an all-to-all in place, each member would overwrite what the others have yet to read.
-    let is_apart = call.collective != Alltoall || call.input() != call.output();
-    let names = name(own[0]).filter(|_| is_apart).and_then(|input| Some([input, name(own[1])?]));
+    let names =
+        name(own[0]).filter(|_| !call.is_exchange_in_place()).and_then(|input| Some([input, name(own[1])?]));
     let [input, output] = names.unwrap_or_default();
     say(board, step, &[input.allocation, input.offset, output.allocation, output.offset]).await?;
     let all = match names {

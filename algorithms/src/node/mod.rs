@@ -14,18 +14,18 @@ pub mod flat;
 pub mod funnel;
 pub mod grid;
 pub mod mapped;
+mod one_way;
 pub mod packed;
 pub mod pair;
 pub mod pairwise;
 pub mod ring;
 pub mod serial;
-mod shortcuts;
 pub mod single_copy;
 pub mod slices;
 pub mod swap;
 pub mod tree;
 
-pub use shortcuts::OneWay;
+pub use one_way::OneWay;
 
 use crate::{Board, Call, Error, Limits, Memory, Order, Result, SLOT, Shape, Signature, Span, WINDOW};
 

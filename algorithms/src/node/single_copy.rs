@@ -10,7 +10,7 @@ use crate::{Board, Call, Error, Info, Order, Parameters, Result, Step};
 /// See [`Info`].
 pub const INFO: Info = Info {
     name: "single_copy",
-    summary: "Ranks read each other's buffers by cross-memory attach, with no staging.",
+    summary: "Ranks read each other's buffers by cross-memory attach.",
     collectives: &[Bcast, Gather, Scatter, Allgather, Alltoall],
     limits: |shape| on_one_node(shape, Order::LeftFold, 1).filter(|_| shape.single_copy),
 };
@@ -21,7 +21,7 @@ pub async fn run(board: &impl Board, call: &Call<'_>, _: &Parameters) -> Result 
     let first = board.reserve(2);
     // In place, an all-to-all lends a copy of the blocks that it gives away.
     let mut lent = call.input();
-    let is_copy = collective == Alltoall && lent == call.output();
+    let is_copy = call.is_exchange_in_place();
     if is_copy {
         lent = board.scratch(board.members() * call.bytes)?;
         others(board).for_each(move |to| board.copy(lent.chunk(to, call.bytes), call.send.get(to)));

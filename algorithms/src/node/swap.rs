@@ -110,7 +110,7 @@ async fn swap(board: &impl Board, call: &Call<'_>, from: Span, to: Span, own: (S
     // In an allreduce the answer is the result, so each member does half of the arithmetic.
     let answers = if call.collective == Allreduce { to } else { from };
     // An all-to-all in place overwrites each answer with the piece that it answers.
-    let aside = if call.collective.distributes() && from == to { Some(board.scratch(piece)?) } else { None };
+    let aside = if call.is_exchange_in_place() { Some(board.scratch(piece)?) } else { None };
     for round in 0..rounds {
         let (step, posted, answered) = (first + round * WINDOW, 2 * round + me, 2 * round + other);
         let (given, mut answer) = (from.chunk(posted, piece), answers.chunk(answered, piece));

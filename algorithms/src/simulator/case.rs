@@ -130,7 +130,9 @@ impl Script {
         let owner = match self.case.collective {
             Alltoall | Alltoallv | Alltoallw => {
                 let block = from * self.ranks + to;
-                return block * self.bytes..block * self.bytes + self.size(block);
+                // In place, a pair's two blocks are equally long.
+                let sized = if self.case.in_place { from.min(to) * self.ranks + from.max(to) } else { block };
+                return block * self.bytes..block * self.bytes + self.size(sized);
             }
             Gather | Gatherv | Allgather | Allgatherv => from,
             Scatter | Scatterv | ReduceScatter | ReduceScatterBlock => to,
@@ -202,17 +204,25 @@ impl Script {
         let mut side = |sent, used| if used { self.side(world, rank, sent) } else { Side::NONE };
         let (send, recv) = (side(true, sends), side(false, receives));
         let own = |side: &Side, many| Side::Even(side.blocks().get(if many { rank } else { 0 }));
+        let mut copy = |to, from| {
+            world
+                .read(rank, from)
+                .and_then(|runs| world.write(rank, to, &runs))
+                .expect("both buffers are new");
+        };
         match self.case.collective {
             Barrier => Arguments(Side::NONE, Side::NONE),
             Bcast if sends => Arguments(send.clone(), send),
             Bcast => Arguments(recv.clone(), recv),
             Exscan if in_place && !receives => Arguments(send.clone(), send),
             Scatter | Scatterv if in_place && sends => Arguments(send.clone(), own(&send, true)),
+            Alltoall | Alltoallv | Alltoallw if in_place => {
+                (0..self.ranks).for_each(|peer| copy(recv.blocks().get(peer), send.blocks().get(peer)));
+                Arguments(recv.clone(), recv)
+            }
             _ if in_place && sends && receives && !self.case.has_blocks().0 => {
-                let (from, to) = (send.blocks().get(0), own(&recv, self.case.has_blocks().1));
-                let moved =
-                    world.read(rank, from).and_then(|runs| world.write(rank, to.blocks().get(0), &runs));
-                moved.expect("both buffers are new");
+                let to = own(&recv, self.case.has_blocks().1);
+                copy(to.blocks().get(0), send.blocks().get(0));
                 Arguments(to, recv)
             }
             _ => Arguments(send, recv),
@@ -227,10 +237,11 @@ impl Script {
 
     /// Checks that a refused call has left the input of `rank` as it was. Only one in place could change it.
     pub fn verify_input(&self, world: &mut World, rank: usize, call: &Call) -> Result<(), String> {
-        if !self.sends(rank) || self.case.has_blocks().0 {
-            return Ok(());
-        }
-        holds(world, rank, call.input(), self.given(rank), self.block(rank, rank).start)
+        let (blocks, many) = if self.case.has_blocks().0 { (0..self.ranks, true) } else { (0..1, false) };
+        blocks.filter(|_| self.sends(rank)).try_for_each(|index| {
+            let offset = self.block(rank, if many { index } else { rank }).start;
+            holds(world, rank, call.send.get(index), self.given(rank), offset)
+        })
     }
 
     /// Checks the result of `rank`, and gives a digest of the order of its operands.

@@ -3,10 +3,12 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
+use smallvec::SmallVec;
+
 use super::case::Script;
 use super::world::simulate;
 use super::{Case, Failure, Machine, Outcome, Schedule, Simulated, mix};
-use crate::{Call, Collective, Error, Order, Plan, Signature};
+use crate::{Board, Call, Collective, Error, Order, Plan, Signature};
 
 /// Runs one call in the order of simulated time, and checks every rank's result.
 pub fn check(machine: &Machine, plan: &Plan, case: &Case) -> Result<Outcome, Failure> {
@@ -30,7 +32,14 @@ pub fn check_calls(
         limits.map(|limits| (*case, limits.order)).ok_or_else(|| Failure::Unsuitable(unsuitable()))
     };
     let cases = calls.iter().map(declared).collect::<Result<Vec<_>, _>>()?;
-    check_with(machine, schedule, &cases, async |rank, number, call| calls[number].0.run(rank, call).await)
+    check_with(machine, schedule, &cases, async |rank, number, call| {
+        let (plan, mut list) = (&calls[number].0, SmallVec::new());
+        let call = match plan.needs_input_aside(call, rank.member(), rank.members()) {
+            true => call.with_input_aside(rank, (rank.rank, shape.ranks), &mut list)?,
+            false => *call,
+        };
+        plan.run(rank, &call).await
+    })
 }
 
 /// Like [`check_calls`], for an `algorithm` that is not in the registry. It is told the number of each call.

@@ -197,7 +197,11 @@ fn mapped_is_a_left_fold_on_symmetric_buffers_and_leaves_any_other_call_untouche
             });
             let outcome =
                 outcome.unwrap_or_else(|failure| panic!("{failure}\n{schedule:?}, {ranks}: {cases:?}"));
-            assert!(outcome.refused == 0 || machine.refuses.is_some(), "refused for no reason: {cases:?}");
+            let overlaps = collective == Collective::Alltoall && cases.iter().any(|(case, _)| case.in_place);
+            assert!(
+                outcome.refused == 0 || machine.refuses.is_some() || overlaps,
+                "refused for no reason: {cases:?}"
+            );
         }
     }
 }

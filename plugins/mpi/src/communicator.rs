@@ -250,8 +250,11 @@ impl Communicator {
         if !self.enabled.load(Relaxed) {
             return Err("switched off by the info key tiercoll_enable");
         }
-        if state.ranks == 0 {
-            self.introduce(state)?;
+        if state.team.is_none() {
+            if state.ranks == 0 {
+                self.introduce(state)?;
+            }
+            crate::packing::look_for_gpu();
         }
         Ok((state.rank, state.ranks))
     }
@@ -288,7 +291,6 @@ impl Communicator {
             return Err("the communicator has processes of another job, which may not have loaded tiercoll");
         }
         link::free_retired();
-        crate::packing::look_for_gpu();
         Team::join(context(), &Members { communicator: self.handle, rank, ranks, allgather })
     }
 }

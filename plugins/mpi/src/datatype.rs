@@ -142,7 +142,7 @@ extern "C" fn forget(handle: Handle, _: c_int, _: usize, _: usize) -> c_int {
     0
 }
 
-/// The layout of a type that a call has used, without learning it otherwise. It may outlive the type.
+/// The layout of a type that is cached, without learning it otherwise. It may outlive the type.
 pub(crate) fn known(handle: Handle) -> Option<Arc<Layout>> {
     // SAFETY: the callers hold the type, and the entry is cloned at once.
     unsafe { LAYOUTS.get(handle).cloned() }

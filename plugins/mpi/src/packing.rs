@@ -15,7 +15,8 @@ const PIECE: usize = 1 << 30;
 /// Whether a GPU's runtime was loaded when a communicator was set up, as it must be for buffers to be on a device.
 static HAS_GPU: AtomicBool = AtomicBool::new(false);
 
-/// Looks for a GPU's runtime, before a communicator's first call is packed.
+/// Looks for a GPU's runtime, before each call that may set a communicator up.
+#[cold]
 pub(crate) fn look_for_gpu() {
     HAS_GPU.fetch_or(tiercoll::topology::gpu_runtime().is_some(), Relaxed);
 }

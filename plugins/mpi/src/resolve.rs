@@ -94,7 +94,7 @@ impl Resolved {
 }
 
 impl Staging {
-    /// Whether the call needs nothing of the host.
+    /// Whether the call holds nothing that [`clear`](Self::clear) must free.
     #[inline(always)]
     pub fn is_plain(&self) -> bool {
         self.packings.is_empty() && self.custom.is_none() && self.held.is_empty()

@@ -112,7 +112,7 @@ unsafe extern "C" fn disable(module: usize, communicator: Handle) -> c_int {
             if is_ours {
                 (*entry, given) = (beneath.take(), given + 1);
             }
-            // The host is past the first slot's disabling, and will not see one that a module above us has.
+            // The host may be past slot 0's disabling, and will not see a slot that a module above us has.
             if (slot == 0 || !is_ours)
                 && theirs != 0
                 && let Some(disable) = *disable_of(theirs)

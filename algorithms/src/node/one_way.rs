@@ -1,21 +1,11 @@
-//! What a caller may leave out around some plans.
+//! Calls between two members that are a single post, so that a caller can tell whether they would wait.
 
 use super::pair::Part;
-use super::{fetching, swap};
-use crate::Algorithm::{Fetching, Packed, Pair, SingleCopy, Swap};
+use super::swap;
+use crate::Algorithm::{Pair, Swap};
 use crate::{Call, Plan, SLOT};
 
 impl Plan {
-    /// Whether `member` may give this all-to-all in place, with no copy of its input.
-    #[inline]
-    pub fn exchanges_in_place(&self, call: &Call, member: usize, members: usize) -> bool {
-        match self.algorithm {
-            Pair | Swap | Packed | SingleCopy => true,
-            Fetching => fetching::swaps(call, member, members, &self.parameters),
-            _ => false,
-        }
-    }
-
     /// What `member` does in the call's first step, if that is all its part and its data goes one way only.
     #[inline]
     pub fn only_step(&self, call: &Call, member: usize) -> Option<OneWay> {
