@@ -185,7 +185,9 @@ impl<const BLOCKS: bool> Executor<'_, BLOCKS> {
             // Across nodes, a leader reads again what it has written.
             let collects = self.signature.collective().is_some_and(Collective::collects);
             let blocks = if collects && self.team.channel.is_none() { self.board.members() } else { 1 };
-            block.saturating_mul(blocks as u64) >= UNCACHED
+            // A broadcast has no input to share the cache with.
+            let room = UNCACHED << u32::from(self.signature.collective() == Some(Collective::Bcast));
+            block.saturating_mul(blocks as u64) >= room
         }
     }
 

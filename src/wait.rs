@@ -14,8 +14,9 @@ const SPINS: u32 = 96;
 const PATIENCE: Duration = Duration::from_micros(100);
 /// A wait looks at the clock once in this many rounds.
 const CLOCK_PERIOD: u64 = 16;
-/// In a crowd, the host is driven once in this many rounds: its progress call is slow, and may yield too.
-const HOST_PERIOD: u64 = 16;
+/// In a crowd, the host is driven this often: its progress call is slow. A count of rounds would not do, as one
+/// takes anything from a microsecond to another rank's whole turn.
+const HOST_PERIOD: Duration = Duration::from_micros(150);
 /// How many rounds one verdict on crowding is drawn from.
 const SAMPLE: u32 = 32;
 /// How long a crowd is believed in before spinning is tried again.
@@ -81,6 +82,16 @@ impl Crowding {
     }
 }
 
+fn is_hosts_turn() -> bool {
+    thread_local!(static NEXT: Cell<Option<Instant>> = const { Cell::new(None) });
+    let now = Instant::now();
+    let is_due = NEXT.get().is_none_or(|next| now >= next);
+    if is_due {
+        NEXT.set(Some(now + HOST_PERIOD));
+    }
+    is_due
+}
+
 fn involuntary_switches() -> i64 {
     let mut usage = MaybeUninit::<libc::rusage>::zeroed();
     // SAFETY: the pointer is to a whole `rusage`, which is valid as zeroes should the call fail.
@@ -108,7 +119,7 @@ impl Context {
     fn idle(&self, round: u64) {
         let crowded = self.crowding.is_crowded.load(Relaxed);
         self.progress();
-        if let Some(host) = self.host.as_ref().filter(|_| !crowded || round.is_multiple_of(HOST_PERIOD)) {
+        if let Some(host) = self.host.as_ref().filter(|_| !crowded || round > 1 && is_hosts_turn()) {
             host.progress();
         }
         if !self.crowding.host_yields {
