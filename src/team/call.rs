@@ -21,22 +21,20 @@ impl State {
     #[inline(never)]
     pub(super) fn execute_plain(&self, plan: &Plan, call: &Call, reduction: &Reduction) -> Result<bool> {
         let Some(board) = &self.board else { return Ok(false) };
-        let is_plain = self.is_plain.get() && self.queue.is_empty() && plan.is_sequential();
+        let is_plain = self.is_plain.get() && self.queue.is_empty() && plan.is_sequential() && !is_void(call);
         if !is_plain || overlaps(board, plan, call) || self.gpu.as_ref().is_some_and(|gpu| !gpu.is_dormant())
         {
-            return Ok(false);
-        }
-        // One comparison takes a small call past both special sizes.
-        let is_small = (1..SHARE).contains(&call.bytes);
-        if !is_small && is_void(call) {
             return Ok(false);
         }
         let signature = Signature::new(call, reduction.code());
         self.stalls.enter(signature);
         board.enter(signature);
         let executor = &Executor::<true> { team: self, board, reduction, signature, spins: 0 };
-        let outcome =
-            if is_small { plan.run_blocking(executor, call) } else { self.run_large(executor, plan, call) };
+        let outcome = if call.bytes < SHARE {
+            plan.run_blocking(executor, call)
+        } else {
+            self.run_large(executor, plan, call)
+        };
         self.conclude(board, plan, call, outcome)
     }
 

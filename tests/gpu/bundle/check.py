@@ -5,7 +5,7 @@ collectives on GPU buffers. All ranks run here, and one GPU is enough. It is a t
 from __future__ import annotations
 
 import argparse
-import importlib
+import importlib.util
 import os
 import re
 import signal
@@ -144,6 +144,8 @@ def main() -> int:
     if options.rank is not None:
         allreduce_as(options.rank, options.meeting)
         return 0
+    if not (options.gpus and options.only == "buffers") and not importlib.util.find_spec("torch"):
+        sys.exit("this Python has no PyTorch: install it, or give --only buffers --gpus N")
     gpus = options.gpus or importlib.import_module("torch").cuda.device_count()
     if gpus == 0:
         sys.exit("PyTorch finds no GPU")
