@@ -129,7 +129,7 @@ impl Team {
     /// # Safety
     /// `call` is as [`Call`] describes, on memory that is valid until the return, and `plan` came from
     /// [`plan`](Self::plan) for it. No other thread is in `run` or [`start`](Self::start) on this team.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn run(&self, plan: &Plan, call: &Call, reduction: Reduction) -> Result {
         if self.0.execute_plain(plan, call, &reduction)? {
             return Ok(());

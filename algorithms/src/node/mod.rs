@@ -82,7 +82,7 @@ pub(crate) async fn fold<Theirs: Future<Output = Result<Span>>>(
 }
 
 /// Copies the block that `rank` addresses to itself, whose two lengths may disagree like any other pair's.
-#[inline]
+#[inline(always)]
 pub fn keep(memory: &impl Memory, call: &Call, rank: usize, to: Span, from: Span) -> Result {
     same_length(call, rank, to, from)?;
     memory.copy(to, from);

@@ -49,7 +49,7 @@ impl<T, const BUCKETS: usize> HandleMap<T, BUCKETS> {
         &self.buckets[(handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) % BUCKETS].0
     }
 
-    #[inline]
+    #[inline(always)]
     fn in_bucket(&self, handle: Handle) -> Option<usize> {
         let entry = self.bucket(handle).iter().find(|(key, _)| key.load(Acquire) == handle && handle != 0)?;
         Some(entry.1.load(Relaxed))
@@ -64,7 +64,7 @@ impl<T, const BUCKETS: usize> HandleMap<T, BUCKETS> {
     ///
     /// # Safety
     /// The entry is not removed while the reference is in use.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn get(&self, handle: Handle) -> Option<&T> {
         let address = self.in_bucket(handle).or_else(|| self.in_overflow(handle))?;
         // SAFETY: it is the address of a box that lives as long as its entry.
