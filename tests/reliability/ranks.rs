@@ -13,7 +13,7 @@ pub const RANKS: usize = 4;
 /// What a rank puts before each line that is meant for the test.
 const MARK: &str = "said: ";
 /// A rank that lives this long hangs.
-const LIFE: Duration = Duration::from_secs(100);
+const LIFE_SECONDS: u32 = 100;
 
 /// How long the ranks wait for each other where all should come, and where one may not.
 pub const PATIENT: Duration = Duration::from_secs(60);
@@ -64,10 +64,9 @@ fn work(job: &mut Communicator, words: &mut [u64], rounds: u64) -> tiercoll::Res
 /// In a rank, plays its part for `rounds` and exits. What `hinder` makes of the job's order is held meanwhile.
 pub fn play_if_rank<T>(rounds: u64, hinder: impl FnOnce(usize, &str) -> T) {
     let Ok(rank) = std::env::var("JOB_RANK").map(|rank| rank.parse().unwrap()) else { return };
-    std::thread::spawn(|| {
-        std::thread::sleep(LIFE);
-        std::process::abort()
-    });
+    // Not a thread: one that started late would map its heap, and use up a rank's allowance of memory.
+    // SAFETY: it only sets a timer, whose signal ends the process.
+    unsafe { libc::alarm(LIFE_SECONDS) };
     let (before, mut words) = (holdings(), vec![0; 1 << 18]);
     say("ready");
     let (id, order) = (hear().parse().unwrap(), hear());
