@@ -13,7 +13,7 @@ static LAYOUTS: HandleMap<Arc<Layout>, 256> = HandleMap::new();
 
 /// How many simple types go unwatched after a watched one has ended.
 ///
-/// ScaLAPACK, for one, makes a type for every call. Watching for a type's end costs three times as much as measuring
+/// ScaLAPACK, for one, makes a type for every call. Watching for a type's end costs twice as much as measuring
 /// it, and more than the host's whole call. A type that lasts is measured at most this often in vain for each that ends.
 const UNWATCHED: u32 = 31;
 static LEFT_UNWATCHED: AtomicU32 = AtomicU32::new(0);
