@@ -54,10 +54,10 @@ pub struct SharedBoard {
     to_warm: Cell<Option<(usize, usize, usize)>>,
     /// How often the current wait has been polled in vain, and when it last found each member alive.
     pub polls: Cell<u64>,
+    pub(super) pulses: Box<[Cell<Option<Instant>>]>,
     /// How often the next poll in vain looks again. A program that waits for a call as soon as it has started it
     /// then sees the post at once, not after another turn of its host's progress engine.
     pub extra_spins: Cell<u32>,
-    pub(super) pulses: Box<[Cell<Option<Instant>>]>,
 }
 
 /// The cells take turns in an order with no stride. A reader's prefetcher would otherwise take the next post's lines

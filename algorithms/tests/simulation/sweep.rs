@@ -197,10 +197,14 @@ fn mapped_is_a_left_fold_on_symmetric_buffers_and_leaves_any_other_call_untouche
             });
             let outcome =
                 outcome.unwrap_or_else(|failure| panic!("{failure}\n{schedule:?}, {ranks}: {cases:?}"));
-            let overlaps = collective == Collective::Alltoall && cases.iter().any(|(case, _)| case.in_place);
+            let overlaps = |(case, _): &&(Case, _)| {
+                collective == Collective::Alltoall && case.in_place && case.count > 0
+            };
+            let expected = cases.iter().filter(overlaps).count();
             assert!(
-                outcome.refused == 0 || machine.refuses.is_some() || overlaps,
-                "refused for no reason: {cases:?}"
+                outcome.refused == expected || machine.refuses.is_some(),
+                "refused {}: {cases:?}",
+                outcome.refused
             );
         }
     }

@@ -24,10 +24,10 @@ thread_local! {
 }
 
 /// A block that is in use.
-pub(crate) struct Buffer(pub Span, Block);
+struct Buffer(Span, Block);
 
 impl Buffer {
-    pub fn new(len: usize) -> Result<Self> {
+    fn new(len: usize) -> Result<Self> {
         let spare = SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten();
         let mut block =
             spare.filter(|block| size_of_val(&**block) >= len).map_or_else(|| allocate(len), Ok)?;

@@ -130,7 +130,7 @@ impl Communicator {
         allgather: Allgather,
         bytes: &mut usize,
     ) -> Result<(), Stop> {
-        let place = self.admit(state)?;
+        let place = self.admit(state, true)?;
         // SAFETY: the caller's promises.
         unsafe {
             let resolved = self.resolver(place, &mut state.staging, true).resolve(arguments)?;
@@ -172,7 +172,7 @@ impl Communicator {
     ) -> Result<Request<'_>, Stop> {
         // SAFETY: the caller's promises.
         let state = unsafe { &mut *self.state.get() };
-        let (place, mut job) = (self.admit(state)?, Draft::from_spares(&mut state.jobs));
+        let (place, mut job) = (self.admit(state, false)?, Draft::from_spares(&mut state.jobs));
         // SAFETY: as above.
         let Some(resolved) = unsafe { self.fill(&mut job, place, arguments, bytes) }? else {
             return Ok(Request { work: None, completion, spares: None });
@@ -203,7 +203,7 @@ impl Communicator {
         let mut work = || -> Result<_, Stop> {
             // SAFETY: the caller's promises.
             let state = unsafe { &mut *self.state.get() };
-            let (place, mut job) = (self.admit(state)?, Draft::default());
+            let (place, mut job) = (self.admit(state, true)?, Draft::default());
             // SAFETY: as above.
             let Some(resolved) = unsafe { self.fill(&mut job, place, arguments, &mut bytes) }? else {
                 return Ok(None);
@@ -246,7 +246,7 @@ impl Communicator {
 
     /// Checks that the communicator is one to serve, and gives this process's rank and the number of ranks.
     #[inline(always)]
-    fn admit(&self, state: &mut State) -> Result<(usize, usize), Reason> {
+    fn admit(&self, state: &mut State, may_wait: bool) -> Result<(usize, usize), Reason> {
         if !self.enabled.load(Relaxed) {
             return Err("switched off by the info key tiercoll_enable");
         }
@@ -254,7 +254,10 @@ impl Communicator {
             if state.ranks == 0 {
                 self.introduce(state)?;
             }
-            crate::packing::look_for_gpu();
+            // It takes the loader's lock, and any other call goes to the host.
+            if may_wait || state.ranks == 1 {
+                crate::packing::look_for_gpu();
+            }
         }
         Ok((state.rank, state.ranks))
     }
